@@ -1,0 +1,27 @@
+"""A model proposes an intent key; a local table binds it to a pinned id and a jail."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from jailbind.binder import Binder as Binder
+    from jailbind.errors import JailbindError as JailbindError
+    from jailbind.errors import PolicyError as PolicyError
+    from jailbind.receipts.verify import assert_receipts as assert_receipts
+    from jailbind.result import Result as Result
+
+__version__ = "0.1.0"
+
+# Loaded on first use: the warden imports this package too, and must stay small and free of libraries.
+_HOMES = {
+    "Binder": "binder",
+    "JailbindError": "errors",
+    "PolicyError": "errors",
+    "Result": "result",
+    "assert_receipts": "receipts.verify",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jailbind' has no attribute {name!r}")
+    return getattr(__import__(f"jailbind.{_HOMES[name]}", fromlist=[name]), name)
