@@ -1,0 +1,146 @@
+"""Receipts as typed calls, for the commands that read a log rather than judge it."""
+
+import json
+import re
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, get_args, get_origin
+
+import cattrs
+from cattrs.v import format_exception
+
+from jailbind.receipts.events import EVENTS, Event, Finished, Refused, Started
+from jailbind.receipts.form import Receipt, json_types, quote
+from jailbind.receipts.reader import Reader
+from jailbind.receipts.rules import pair_up
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Call:
+    line: int
+    first: Refused | Started
+    finished: Finished | None
+    receipts: tuple[Receipt, ...]
+
+    @property
+    def label(self) -> str:
+        """The intent, quoted unless it could be a key, so that a look-alike never passes for one."""
+        intent = self.first.intent
+        if intent is None:
+            return "(not a string)" if isinstance(self.first, Refused) else "(exec)"
+        return intent if re.fullmatch("[A-Za-z0-9_-]{1,64}", intent) else json.dumps(intent)
+
+    @property
+    def result(self) -> str:
+        """The refusal code, the outcome, or "unfinished"."""
+        if isinstance(self.first, Refused):
+            return self.first.error
+        return self.finished.outcome if self.finished else "unfinished"
+
+    @property
+    def ending(self) -> str:
+        """The result, with the exit code, signal or limit that goes with it."""
+        end = self.finished
+        if end is None:
+            return self.result
+        extra = {"exited": end.exit_code, "signaled": _signal_name(end.signal), "limit": end.limit}.get(
+            end.outcome
+        )
+        return self.result if extra is None else f"{self.result} {extra}"
+
+    @property
+    def ok(self) -> bool:
+        return (
+            self.finished is not None and self.finished.outcome == "exited" and self.finished.exit_code == 0
+        )
+
+    @property
+    def denials(self) -> list[str]:
+        """What the jail was seen to deny."""
+        end = self.finished
+        if end is None:
+            return []
+        return [
+            *(end.denied_syscalls or ()),
+            *(f"{denied.access} {denied.path}" for denied in end.denied_paths or ()),
+            *(f"connect {to.address}" for to in end.destinations or () if not to.allowed),
+        ]
+
+    @property
+    def changes(self) -> list[str]:
+        changed = self.finished.changed if self.finished else None
+        kinds = ("created", "modified", "deleted") if changed else ()
+        return [f"{kind} {path}" for kind in kinds for path in getattr(changed, kind)]
+
+
+def _signal_name(number: int | None) -> str | int | None:
+    return next((known.name for known in signal.Signals if known == number), number)
+
+
+def _strict_converter() -> cattrs.Converter:
+    """By default cattrs makes True of "false" and a list of letters of a string."""
+    converter = cattrs.Converter(forbid_extra_keys=True)
+
+    def exactly(hint: Any) -> Callable[..., Any]:
+        types = frozenset(json_types(hint))
+
+        def hook(value: object, _: object = None) -> object:
+            if type(value) not in types:
+                raise TypeError(f"wrong type: {quote(value)}")
+            return value
+
+        return hook
+
+    def sequence(hint: Any) -> Callable[..., Any]:
+        check, kind = exactly(hint), get_args(hint)[0]
+        item = converter.get_structure_hook(kind)
+        return lambda value, _: tuple([item(each, kind) for each in check(value)])
+
+    def mapping(hint: Any) -> Callable[..., Any]:
+        check, kind = exactly(hint), get_args(hint)[1]
+        item = converter.get_structure_hook(kind)
+        return lambda value, _: MappingProxyType(
+            {key: item(each, kind) for key, each in check(value).items()}
+        )
+
+    scalars = (str, int, float, bool, type(None), str | int | None)
+    converter.register_structure_hook_factory(lambda hint: hint in scalars, exactly)
+    converter.register_structure_hook_factory(lambda hint: get_origin(hint) is tuple, sequence)
+    converter.register_structure_hook_factory(lambda hint: get_origin(hint) is Mapping, mapping)
+    return converter
+
+
+_CONVERTER = _strict_converter()
+
+
+def load(receipt: Receipt) -> Event:
+    """A receipt from a reader, as its class. Raises cattrs.BaseValidationError."""
+    event: Event = _CONVERTER.structure(receipt, EVENTS[receipt["event"]])
+    return event
+
+
+def _explain(error: BaseException, hint: type | None) -> str:
+    return str(error) if isinstance(error, TypeError) else format_exception(error, hint)
+
+
+def read_calls(reader: Reader) -> Iterator[Call]:
+    """Each call as it ends, then the unfinished ones. What cannot be loaded joins the reader's problems."""
+    for start, end in pair_up(reader, reader.problems):
+        lines = (start, end) if end else (start,)
+        events: list[Any] = []
+        for number, receipt in lines:
+            try:
+                events.append(load(receipt))
+            except cattrs.BaseValidationError as error:
+                causes = "; ".join(cattrs.transform_error(error, format_exception=_explain))
+                reader.problems.add(number, f"malformed receipt: {causes}")
+                break
+        else:
+            yield Call(
+                line=start[0],
+                first=events[0],
+                finished=events[1] if end else None,
+                receipts=tuple(receipt for _, receipt in lines),
+            )
