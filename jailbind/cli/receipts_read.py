@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from jailbind.cli.receipts_progress import progress_line
-from jailbind.cli.render import emit_json, paint, say, table
+from jailbind.cli.render import emit_json, say, table
 from jailbind.errors import JailbindError
 from jailbind.receipts.events import RESULTS
 from jailbind.receipts.reader import Reader, newest_log

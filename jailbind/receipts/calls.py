@@ -105,10 +105,13 @@ def _strict_converter() -> cattrs.Converter:
             {key: item(each, kind) for key, each in check(value).items()}
         )
 
-    scalars = (str, int, float, bool, type(None), str | int | None)
-    converter.register_structure_hook_factory(lambda hint: hint in scalars, exactly)
-    converter.register_structure_hook_factory(lambda hint: get_origin(hint) is tuple, sequence)
-    converter.register_structure_hook_factory(lambda hint: get_origin(hint) is Mapping, mapping)
+    def built_on(container: object) -> Callable[[object], bool]:
+        return lambda hint: get_origin(hint) is container
+
+    for scalar in (str, int, float, bool, type(None), str | int | None):
+        converter.register_structure_hook(scalar, exactly(scalar))
+    converter.register_structure_hook_factory(built_on(tuple), sequence)
+    converter.register_structure_hook_factory(built_on(Mapping), mapping)
     return converter
 
 

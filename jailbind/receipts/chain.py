@@ -11,7 +11,8 @@ GENESIS = "0" * 64
 MAX_LINE = 32 << 20
 
 _OPENING = b'{"v":%d,"seq":' % VERSION
-_HEADER = re.escape(_OPENING) + rb'([0-9]{1,18}),"prev":"'
+_PREV = b',"prev":"'
+_HEADER = re.escape(_OPENING) + b"([0-9]{1,18})" + _PREV
 _MAX_FRAGMENTS = 1000
 
 
@@ -26,8 +27,9 @@ def link(line: bytes) -> str:
 
 def begins_like_a_receipt(line: bytes) -> bool:
     """True of a whole line, and of whatever an interrupted write leaves of one."""
-    first = _OPENING + b'1,"prev":"'
-    return re.match(_HEADER, line) is not None or (bool(line) and first.startswith(line))
+    if not line.startswith(_OPENING):
+        return bool(line) and _OPENING.startswith(line)
+    return _PREV.startswith(line[len(_OPENING) :].lstrip(b"0123456789")[: len(_PREV)])
 
 
 def _lines_backwards(fd: int, end: int) -> Iterator[bytes]:
@@ -49,15 +51,19 @@ def find_end(fd: int, size: int) -> tuple[int, bytes]:
     if not begins_like_a_receipt(os.pread(fd, 64, 0).partition(b"\n")[0]):
         raise NotALog(f"it does not begin with a version {VERSION} receipt")
     newline = b"\n" if os.pread(fd, 1, size - 1) == b"\n" else b""
-    last, fragments = b"", 0
+    last = b""
+    fragments: list[bool] = []
     for line in _lines_backwards(fd, size - len(newline)):
         if line.endswith(b"\r"):
             raise NotALog("it was re-saved with CRLF line endings")
         last = last or line + newline
         if header := re.match(_HEADER, line):
-            return int(header[1]) + fragments, last
+            return int(header[1]) + len(fragments), last
         # A fragment keeps its place in the chain, so that `verify` names it and can go on past it.
-        fragments += 1
-        if fragments > _MAX_FRAGMENTS:
+        fragments.append(begins_like_a_receipt(line))
+        if len(fragments) > _MAX_FRAGMENTS:
             raise NotALog("it does not end with receipts")
-    return fragments, last
+    # The opening brace of an indented JSON file also looks like the start of a receipt.
+    if not all(fragments):
+        raise NotALog("it holds no receipts")
+    return len(fragments), last

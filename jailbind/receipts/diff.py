@@ -9,8 +9,8 @@ from jailbind.receipts.calls import Call
 from jailbind.receipts.events import Started
 
 _PROCESS_FOLDER = re.compile(r"^/proc/[0-9]+(/task/[0-9]+)?(?=/|$)")
-# Each call's scratch folder has a random name.
-_SCRATCH = re.compile(r"^(/[^/]+)*?/jailbind-[^/]*[0-9a-f]{8}[^/]*(?=/|$)")
+# Each call's scratch has a random name, as have the folders that compilers and test runners make in it.
+_SCRATCH = re.compile(r"^/(.*/)?jailbind-[0-9a-f]{8}/[^/]+(/.*(?=/))?")
 
 
 class Fact(NamedTuple):
@@ -58,4 +58,4 @@ def _portable(path: str, workspace: str) -> str:
         return path
     if path == workspace or path.startswith(workspace + "/"):
         return "{workspace}" + path[len(workspace) :]
-    return _SCRATCH.sub("{scratch}", _PROCESS_FOLDER.sub("/proc/{pid}", path))
+    return _SCRATCH.sub("{scratch}/**", _PROCESS_FOLDER.sub("/proc/{pid}", path))
