@@ -11,9 +11,7 @@ from jailbind.receipts.seal import seal_path, write_seal
 
 def configure_keygen(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(action=keygen)
-    parser.epilog = (
-        "The pair goes in jailbind's state folder, which no tool can read. Prints the public key's path."
-    )
+    parser.epilog = "The pair goes in jailbind's state folder, which no tool can read. Prints the public key's path."
     parser.add_argument("--name", default=keys.DEFAULT_NAME, help="the pair's name (default: %(default)s)")
     parser.add_argument("--json", action="store_true", help="print both paths and the fingerprint as JSON")
 

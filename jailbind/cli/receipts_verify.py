@@ -28,13 +28,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument
     add("logs", nargs="+", metavar="LOG")
-    add(
-        "--allow", type=_ids, metavar="IDS", help="fail if any other tool id ran, as in 1,2,3; `exec` is id 0"
-    )
+    add("--allow", type=_ids, metavar="IDS", help="fail if any other tool id ran, as in 1,2,3; `exec` is id 0")
     add("--run", metavar="ID", help="judge only this run's calls; the whole chain is still checked")
-    add(
-        "--head", action="append", metavar="HASH", help="the last line's SHA-256; once for each LOG, in order"
-    )
+    add("--head", action="append", metavar="HASH", help="the last line's SHA-256; once for each LOG, in order")
     add("--key", metavar="PUBLIC", help="require LOG.seal to cover the whole log, signed for this key file")
     add("--policy-sha256", metavar="HASH", help="fail if a tool ran under a policy with another digest")
     add(

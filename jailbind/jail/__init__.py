@@ -1,0 +1,1 @@
+"""JailSpec -> Observation. This package knows nothing of intents."""

@@ -3,16 +3,16 @@
 import json
 import re
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Any, get_args, get_origin
+from typing import Any
 
 import cattrs
 from cattrs.v import format_exception
 
+from jailbind import strict
 from jailbind.receipts.events import EVENTS, Event, Finished, Refused, Started
-from jailbind.receipts.form import Receipt, json_types, quote
+from jailbind.receipts.form import Receipt
 from jailbind.receipts.reader import Reader
 from jailbind.receipts.rules import pair_up
 
@@ -45,16 +45,12 @@ class Call:
         end = self.finished
         if end is None:
             return self.result
-        extra = {"exited": end.exit_code, "signaled": _signal_name(end.signal), "limit": end.limit}.get(
-            end.outcome
-        )
+        extra = {"exited": end.exit_code, "signaled": _signal_name(end.signal), "limit": end.limit}.get(end.outcome)
         return self.result if extra is None else f"{self.result} {extra}"
 
     @property
     def ok(self) -> bool:
-        return (
-            self.finished is not None and self.finished.outcome == "exited" and self.finished.exit_code == 0
-        )
+        return self.finished is not None and self.finished.outcome == "exited" and self.finished.exit_code == 0
 
     @property
     def denials(self) -> list[str]:
@@ -79,43 +75,7 @@ def _signal_name(number: int | None) -> str | int | None:
     return next((known.name for known in signal.Signals if known == number), number)
 
 
-def _strict_converter() -> cattrs.Converter:
-    """By default cattrs makes True of "false" and a list of letters of a string."""
-    converter = cattrs.Converter(forbid_extra_keys=True)
-
-    def exactly(hint: Any) -> Callable[..., Any]:
-        types = frozenset(json_types(hint))
-
-        def hook(value: object, _: object = None) -> object:
-            if type(value) not in types:
-                raise TypeError(f"wrong type: {quote(value)}")
-            return value
-
-        return hook
-
-    def sequence(hint: Any) -> Callable[..., Any]:
-        check, kind = exactly(hint), get_args(hint)[0]
-        item = converter.get_structure_hook(kind)
-        return lambda value, _: tuple([item(each, kind) for each in check(value)])
-
-    def mapping(hint: Any) -> Callable[..., Any]:
-        check, kind = exactly(hint), get_args(hint)[1]
-        item = converter.get_structure_hook(kind)
-        return lambda value, _: MappingProxyType(
-            {key: item(each, kind) for key, each in check(value).items()}
-        )
-
-    def built_on(container: object) -> Callable[[object], bool]:
-        return lambda hint: get_origin(hint) is container
-
-    for scalar in (str, int, float, bool, type(None), str | int | None):
-        converter.register_structure_hook(scalar, exactly(scalar))
-    converter.register_structure_hook_factory(built_on(tuple), sequence)
-    converter.register_structure_hook_factory(built_on(Mapping), mapping)
-    return converter
-
-
-_CONVERTER = _strict_converter()
+_CONVERTER = strict.converter()
 
 
 def load(receipt: Receipt) -> Event:

@@ -32,9 +32,7 @@ def _reject_constant(name: str) -> NoReturn:
 
 
 # json.loads spends a fifth of its time on what surrounds this call.
-_scan: Callable[[str, int], tuple[Receipt, int]] = vars(json.JSONDecoder(parse_constant=_reject_constant))[
-    "scan_once"
-]
+_scan: Callable[[str, int], tuple[Receipt, int]] = vars(json.JSONDecoder(parse_constant=_reject_constant))["scan_once"]
 _HINTS = {event: get_type_hints(cls) for event, cls in EVENTS.items()}
 _MAX_SHAPES = 4096
 _good_shapes: dict[tuple[object, ...], _Choices] = {}
@@ -77,9 +75,7 @@ def _check_shape(receipt: object) -> _Choices:
     if not isinstance(event, str) or event not in EVENTS:
         raise Malformed(f"unknown event {quote(event)}")
     hints = _HINTS[event]
-    if missing := [
-        f.name for f in dataclasses.fields(EVENTS[event]) if is_required(f) and f.name not in receipt
-    ]:
+    if missing := [f.name for f in dataclasses.fields(EVENTS[event]) if is_required(f) and f.name not in receipt]:
         raise Malformed(f"malformed receipt: {event} lacks {', '.join(missing)}")
     choices = []
     for name, value in receipt.items():
@@ -87,9 +83,7 @@ def _check_shape(receipt: object) -> _Choices:
             raise Malformed(f"malformed receipt: {event} has no field {quote(name)}")
         if type(value) not in json_types(hints[name]):
             raise Malformed(f"malformed receipt: {name} has the wrong type: {quote(value)}")
-        allowed = [
-            v for hint in alternatives(hints[name]) if get_origin(hint) is Literal for v in get_args(hint)
-        ]
+        allowed = [v for hint in alternatives(hints[name]) if get_origin(hint) is Literal for v in get_args(hint)]
         if allowed and value is not None and name != "event":
             choices.append((name, frozenset(allowed)))
     if len(_good_shapes) >= _MAX_SHAPES:

@@ -77,9 +77,7 @@ class PrivateKey:
         except (ValueError, TypeError, UnsupportedAlgorithm):
             key = None
         if not isinstance(key, Ed25519PrivateKey):
-            raise JailbindError(
-                f"{os.fspath(path)} is not an unencrypted Ed25519 private key in PEM; {remedy}"
-            )
+            raise JailbindError(f"{os.fspath(path)} is not an unencrypted Ed25519 private key in PEM; {remedy}")
         self._key = key
         self.fingerprint = _fingerprint(key.public_key().public_bytes_raw())
 
@@ -107,9 +105,7 @@ def generate(name: str = DEFAULT_NAME) -> tuple[str, str]:
     try:
         fd = os.open(private, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     except FileExistsError:
-        raise JailbindError(
-            f"{private} exists, and its public key is {public}; --name makes another"
-        ) from None
+        raise JailbindError(f"{private} exists, and its public key is {public}; --name makes another") from None
     try:
         with open(fd, "wb") as file:
             file.write(key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()))

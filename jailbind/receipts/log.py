@@ -61,9 +61,7 @@ class Log:
         self._private = path is None
         self.run = os.urandom(8).hex()
         if path is None:
-            path = os.path.join(
-                logs_dir(), f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{self.run}.jsonl"
-            )
+            path = os.path.join(logs_dir(), f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{self.run}.jsonl")
         try:
             self.path = os.path.realpath(path)
         except (OSError, ValueError):
@@ -216,9 +214,7 @@ class Log:
 
 def _unwritable(error: Exception) -> ReceiptUnwritable:
     # A model may read this, and an OSError's own text would show it the host's path.
-    return ReceiptUnwritable(
-        f"the receipts log cannot be written: {getattr(error, 'strerror', None) or error}"
-    )
+    return ReceiptUnwritable(f"the receipts log cannot be written: {getattr(error, 'strerror', None) or error}")
 
 
 def _after_fork() -> None:

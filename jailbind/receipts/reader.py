@@ -126,9 +126,7 @@ class Reader:
             self.problems.add(None, f"the log cannot be read: {getattr(error, 'strerror', None) or error}")
             return
         if rest:
-            self.problems.add(
-                self.lines + 1, "no final newline: a write was cut short, or the log was re-saved"
-            )
+            self.problems.add(self.lines + 1, "no final newline: a write was cut short, or the log was re-saved")
             yield [rest]
 
 

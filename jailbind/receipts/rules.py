@@ -56,9 +56,7 @@ def pair_up(receipts: Iterable[Numbered], problems: Problems) -> Iterator[Pair]:
                 or start["mutating"] != receipt["mutating"]
                 or start["intent"] != receipt["intent"]
             ):
-                problems.add(
-                    number, f"intent, tool_id or mutating differs from the start on line {earlier[0]}"
-                )
+                problems.add(number, f"intent, tool_id or mutating differs from the start on line {earlier[0]}")
             yield earlier, numbered
     for numbered in running.values():
         yield numbered, None

@@ -42,9 +42,7 @@ def _load(path: str) -> Seal:
         and raw.keys() == {"v", "lines", *_HEX_FIELDS}
         and type(raw["v"]) is type(raw["lines"]) is int
         and raw["v"] == 1
-        and all(
-            type(raw[k]) is str and re.fullmatch(f"[0-9a-f]{{{n}}}", raw[k]) for k, n in _HEX_FIELDS.items()
-        )
+        and all(type(raw[k]) is str and re.fullmatch(f"[0-9a-f]{{{n}}}", raw[k]) for k, n in _HEX_FIELDS.items())
     ):
         raise ValueError(f"{path} is not a version 1 seal")
     return Seal(**raw)
@@ -88,9 +86,7 @@ def write_seal(log: str, key: PrivateKey, progress: Progress | None = None) -> S
         refusal = "not sealed: a signature covers only a whole, unbroken chain"
         raise JailbindError("\n".join([*reader.problems.describe(), refusal]))
     if earlier and earlier.head not in {*links, reader.head}:
-        raise JailbindError(
-            f"{log} no longer holds the lines that {path} covers; remove that file to seal it anew"
-        )
+        raise JailbindError(f"{log} no longer holds the lines that {path} covers; remove that file to seal it anew")
     signature = key.sign(_message(reader.lines, reader.head))
     seal = Seal(lines=reader.lines, head=reader.head, key=key.fingerprint, signature=signature.hex())
     places.replace_file(path, json.dumps(asdict(seal)).encode() + b"\n")

@@ -60,9 +60,7 @@ def compare_verify(small, huge, lines, rounds):
     for name, (wall, cpu, peak) in zip(cases, medians, strict=True):
         print(f"{name:36}{wall:8.2f}{cpu:8.2f}{peak:10.1f}")
     bare, verify, _ = medians
-    print(
-        f"verify / json.loads: {verify[0] / bare[0]:.2f}x wall, {verify[1] / bare[1]:.2f}x CPU (target: 2x)"
-    )
+    print(f"verify / json.loads: {verify[0] / bare[0]:.2f}x wall, {verify[1] / bare[1]:.2f}x CPU (target: 2x)")
 
 
 def time_append(log):

@@ -33,9 +33,7 @@ def test_each_kind_of_difference_is_named(run, other, receipts):
         exit_code=1,
         programs=["/usr/bin/cat", "/usr/bin/curl", "/srv/repo/../x"],
         denied_syscalls={"ptrace": 1},
-        destinations=[
-            {"address": "a.test:443", "allowed": False, "count": 1, "sent": None, "received": None}
-        ],
+        destinations=[{"address": "a.test:443", "allowed": False, "count": 1, "sent": None, "received": None}],
         changed={"created": [], "modified": ["a b.py"], "deleted": []},
     )
     other.refuse("run_shell", error="unknown_intent")

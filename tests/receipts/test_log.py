@@ -160,9 +160,7 @@ def test_only_a_regular_file_is_writable(tmp_path, name):
     assert str(tmp_path) not in refusal.value.detail
 
 
-@pytest.mark.parametrize(
-    "content", [b"# Notes\n", b'{"intent": "x"}\n', b"\n", b"{\n}\n", b'{"v":2,"seq":1,']
-)
+@pytest.mark.parametrize("content", [b"# Notes\n", b'{"intent": "x"}\n', b"\n", b"{\n}\n", b'{"v":2,"seq":1,'])
 def test_another_kind_of_file_is_left_alone(run, path, content):
     path.write_bytes(content)
     with pytest.raises(ReceiptUnwritable, match="receipt"):
@@ -185,9 +183,7 @@ def test_a_line_cut_anywhere_is_named_and_spoils_no_other(run, path, problems, w
     for cut in range(1, len(lines[whole_lines]) - 1):
         path.write_bytes(b"".join(lines[:whole_lines]) + lines[whole_lines][:cut])
         assert Run(path).call()["seq"] == whole_lines + 3
-        assert problems() == [
-            (whole_lines + 1, "damaged line: cut short by a kill or a full disk, or edited")
-        ]
+        assert problems() == [(whole_lines + 1, "damaged line: cut short by a kill or a full disk, or edited")]
 
 
 def test_a_full_disk_refuses_and_then_recovers(path, problems):

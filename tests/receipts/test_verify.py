@@ -119,9 +119,7 @@ def test_the_policy_digest_can_be_pinned(run, path):
         assert_receipts(path, policy_sha256="0" * 64)
 
 
-@pytest.mark.parametrize(
-    "mistake", [{"allowed_ids": "1,2"}, {"head": ""}, {"policy_sha256": ""}, {"key": ""}]
-)
+@pytest.mark.parametrize("mistake", [{"allowed_ids": "1,2"}, {"head": ""}, {"policy_sha256": ""}, {"key": ""}])
 def test_an_empty_or_mistyped_argument_never_drops_a_check(run, path, mistake):
     run.call()
     with pytest.raises(JailbindError):
@@ -210,9 +208,7 @@ def test_any_field_may_hold_anything_without_a_crash(run, path, receipts):
     original = read(path)
     places = [(index, name) for index, receipt in enumerate(original) for name in receipt]
     leaves = st.none() | st.booleans() | st.integers() | st.text(max_size=3)
-    values = st.recursive(
-        leaves, lambda v: st.lists(v, max_size=2) | st.dictionaries(st.just("a"), v), max_leaves=3
-    )
+    values = st.recursive(leaves, lambda v: st.lists(v, max_size=2) | st.dictionaries(st.just("a"), v), max_leaves=3)
 
     @settings(max_examples=80, derandomize=True, database=None, deadline=None)
     @given(st.sampled_from(places), values)

@@ -1,0 +1,151 @@
+"""intent -> pinned id -> arguments -> gate -> jail -> receipt."""
+
+import itertools
+import os
+from collections.abc import Iterable, Sequence
+from types import MappingProxyType
+from typing import Any, Self
+
+from jailbind.errors import JailbindError, Refusal
+from jailbind.jail.jail import Cancel, Jail, OnOutput, Ticket
+from jailbind.jail.pool import Pool
+from jailbind.jail.spec import Confinement, JailSpec, Trace
+from jailbind.jail.workspace import Workspace, resolve_root
+from jailbind.policy.binding import Bound, bind
+from jailbind.policy.load import load_policy, load_profile
+from jailbind.policy.model import Policy, Tool
+from jailbind.receipts.log import Log
+from jailbind.recorder import Recorder
+from jailbind.result import Result
+
+Path = str | os.PathLike[str]
+
+
+def _ids(allow: Iterable[int]) -> frozenset[int]:
+    ids = frozenset(allow)
+    if not all(type(number) is int for number in ids):
+        raise JailbindError("allow takes tool ids, which are integers, as in allow={1, 2, 3}")
+    return ids
+
+
+class Binder:
+    """Turns a model's proposals into jailed calls. It is thread-safe. Close it, or use it in a `with` block."""
+
+    def __init__(
+        self,
+        workspace: Path = ".",
+        policy: Path | Policy | None = None,
+        receipts: Path | None = None,
+        allow: Iterable[int] | None = None,
+        *,
+        pool: Pool | None = None,
+    ) -> None:
+        self.policy = policy if isinstance(policy, Policy) else load_policy(resolve_root(workspace), policy)
+        self.allow = None if allow is None else _ids(allow)
+        self.log = Log(receipts)
+        self.workspace = Workspace(workspace, protected=self.policy.files, private=[self.log.path])
+        self.halted = False
+        self._ids = MappingProxyType({tool.intent: tool.id for tool in self.policy.tools})
+        self._tools = MappingProxyType({tool.id: tool for tool in self.policy.tools})
+        self._jail = Jail(self.workspace, pool)
+        self._calls = itertools.count(1)
+        self._log_exists = False
+
+    @property
+    def tools(self) -> list[Tool]:
+        """The tools that this binder allows."""
+        return [tool for tool in self.policy.tools if self.allow is None or tool.id in self.allow]
+
+    def check(self, intent: object, args: object = None) -> Bound:
+        """Decide a call short of its gate, running and recording nothing. Raises Refusal."""
+        # The one place where a model's words choose anything: an exact match, and no second try.
+        tool_id = self._ids.get(intent) if isinstance(intent, str) else None
+        if tool_id is None:
+            raise Refusal("unknown_intent")
+        if self.halted:
+            raise Refusal("run_halted", "an unknown intent has ended this run")
+        if self.allow is not None and tool_id not in self.allow:
+            raise Refusal("intent_not_allowed")
+        return bind(self._tools[tool_id], args, self.workspace)
+
+    def dispatch(
+        self,
+        intent: object,
+        args: object = None,
+        *,
+        halting: bool = False,
+        on_output: OnOutput | None = None,
+        cancel: Cancel | None = None,
+        trace: Trace | None = None,
+    ) -> Result:
+        """Make one call. It raises for nothing that a model can send.
+
+        A route that a model drives passes `halting`, so that an unknown intent ends the run.
+        """
+        self._jail.leave_parent()
+        recorder = Recorder(self.log, next(self._calls), intent)
+        try:
+            tool, _, spec = self.check(intent, args)
+            if tool.gate == "human":
+                raise Refusal("approval_required", "a person must approve this call")
+            if trace:
+                spec = spec.traced(trace)
+            with self._prepare(spec) as ticket:
+                return recorder.run(
+                    ticket, tool.id, tool.mutating, self.policy.sha256, on_output=on_output, cancel=cancel
+                )
+        except Refusal as refusal:
+            if halting and refusal.code == "unknown_intent" and self.policy.on_unknown == "halt":
+                self.halted = True
+            return recorder.refused(refusal)
+
+    async def adispatch(self, intent: object, args: object = None, **options: Any) -> Result:
+        """`dispatch` for asyncio. Cancelling it ends the tool's whole tree before CancelledError is raised."""
+        from jailbind.awaiting import in_thread
+
+        cancel = Cancel()
+        return await in_thread(lambda: self.dispatch(intent, args, cancel=cancel, **options), cancel.cancel)
+
+    def execute(
+        self,
+        profile: str,
+        argv: Sequence[str],
+        *,
+        timeout: float = 3600,
+        stdin_fd: int | None = None,
+        on_output: OnOutput | None = None,
+        trace: Trace | None = None,
+    ) -> Result:
+        """Run an operator's own command under a profile, as tool 0. Never pass it a model's text."""
+        if not argv or any("\0" in word for word in argv) or not 0 < timeout < 1e9:
+            raise JailbindError("give a command without NUL characters, and a timeout of more than 0 seconds")
+        self._jail.leave_parent()
+        found, files = load_profile(profile, self.policy)
+        self.workspace.protected.update(map(os.path.realpath, files))
+        # The dot keeps this cache apart from every intent's.
+        name = f"exec.{os.path.basename(profile)}"
+        confinement = Confinement(name=name, profile=found, program=argv[0], timeout=timeout, trace=trace)
+        recorder = Recorder(self.log, next(self._calls), None)
+        try:
+            with self._prepare(JailSpec(confinement, list(argv), stdin_fd=stdin_fd)) as ticket:
+                return recorder.run(ticket, 0, bool(found.write), self.policy.sha256, on_output=on_output)
+        except Refusal as refusal:
+            return recorder.refused(refusal)
+
+    def _prepare(self, spec: JailSpec) -> Ticket:
+        if not self._log_exists:
+            # Grants go around the log, and are worked out from what exists.
+            self.log.open()
+            self._log_exists = True
+        return self._jail.prepare(spec)
+
+    def close(self) -> None:
+        """End any call that still runs, and the wardens. A later call starts them again."""
+        self._jail.close()
+        self.log.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,94 @@
+"""git's own files, read as data: jailbind never runs git outside a jail."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+
+CONFIG_NAMES = ("config", "config.worktree")
+
+# Whatever is not listed could hold a credential: http, credential, url, sendemail, an include, a vendor's own.
+_PLAIN_SECTIONS = frozenset(
+    b"""
+    advice apply blame branch checkout clean color column commit core diff extensions feature fetch gc grep
+    gui index init log maintenance merge pack pull push rebase remote rerere sparse status submodule tag user
+    worktree lfs filter
+    """.split()
+)
+_SECTION = re.compile(rb'\s*\[([\w.-]+)(?:\s+"(?:[^"\\]|\\.)*")?\]')
+_ENTRY = re.compile(rb"\s*([A-Za-z][\w-]*)\s*(?:=\s*(.*?))?\s*", re.DOTALL)
+_SENSITIVE_KEY = re.compile(rb"token|passw|secret|auth|header|proxy|command|askpass|key$", re.IGNORECASE)
+_USER_INFO = re.compile(rb"(?<=://)(?!git@)[^/\s]*@")
+_QUERY = re.compile(rb"(://[^?\s]*)\?[^\s\"]*")
+
+
+def read_small(path: str, most: int = 1 << 20) -> bytes | None:
+    """A regular file's content. The workspace may have put a FIFO, a device or gigabytes there instead."""
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode) or status.st_size > most:
+            return None
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+            return file.read(most)
+    except (OSError, ValueError):
+        return None
+
+
+def _lines(config: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
+    """Each logical line, as its section's name, the header on it if any, and the rest."""
+    section = b""
+    for line in re.sub(rb"\\\r?\n", b"", config.removeprefix(b"\xef\xbb\xbf")).splitlines():
+        header = _SECTION.match(line)
+        if header:
+            section = header[1].lower().partition(b".")[0]
+        elif line.lstrip().startswith(b"["):
+            section = b""
+        yield section, header[0] if header else b"", line[header.end() if header else 0 :]
+
+
+def without_credentials(config: bytes) -> bytes | None:
+    """The configuration less whatever could be a credential, or None if that is all of it."""
+    kept, changed = [], False
+    for section, header, rest in _lines(config):
+        entry = _ENTRY.fullmatch(rest)
+        harmless = not rest.strip() or (entry and not _SENSITIVE_KEY.search(entry[1]))
+        line = (header + rest if harmless else header) if section in _PLAIN_SECTIONS else b""
+        line = _QUERY.sub(rb"\1", _USER_INFO.sub(b"", line))
+        changed |= line.strip() != (header + rest).strip()
+        kept.append(line)
+    return b"\n".join(filter(None, kept)) + b"\n" if changed else None
+
+
+def values(config: bytes, sections: tuple[bytes, ...], key: bytes) -> list[str]:
+    entries = (_ENTRY.fullmatch(rest) for section, _, rest in _lines(config) if section in sections)
+    return [os.fsdecode((e[2] or b"").strip(b'"')) for e in entries if e and e[1].lower() == key]
+
+
+def resolve(base: str, path: str) -> str:
+    return os.path.realpath(os.path.join(base, os.path.expanduser(path.replace("\0", ""))))
+
+
+def _pointer(path: str, prefix: bytes = b"") -> str | None:
+    content = read_small(path, 4096)
+    if not content or not content.startswith(prefix):
+        return None
+    return resolve(os.path.dirname(path), os.fsdecode(content[len(prefix) :].strip()))
+
+
+def linked_folder(dot_git: str) -> str | None:
+    """Where a `.git` file says that its data is."""
+    return _pointer(dot_git, b"gitdir:")
+
+
+def outside_data(workspace: str) -> str | None:
+    """The git folder of a linked worktree or a submodule, if that folder points back at this workspace."""
+    dot_git = os.path.join(workspace, ".git")
+    folder = None if os.path.islink(dot_git) else linked_folder(dot_git)
+    if not folder or not os.path.isfile(f"{folder}/HEAD"):
+        return None
+    if _pointer(f"{folder}/gitdir") == dot_git:
+        # Taken from the layout as well as from the file, so that no file alone can choose it.
+        common = os.path.dirname(os.path.dirname(folder))
+        return common if _pointer(f"{folder}/commondir") == common and os.path.isdir(f"{common}/objects") else None
+    trees = values(read_small(f"{folder}/config") or b"", (b"core",), b"worktree")
+    return folder if trees and resolve(folder, trees[-1]) == workspace else None

@@ -1,0 +1,246 @@
+"""Building a jail for one call, and running the call in it."""
+
+import os
+from _thread import allocate_lock
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from jailbind.errors import JailUnavailable
+from jailbind.jail.planning import Layout, tool_folder
+from jailbind.jail.pool import Pool, WardenLink
+from jailbind.jail.spec import GIT_EXCLUDES, Confinement, JailSpec, Observation, Output, PathGrant
+from jailbind.jail.workspace import Workspace
+from jailbind.kernel import rights
+from jailbind.warden.protocol import SCRATCH
+
+if TYPE_CHECKING:
+    from jailbind.jail.copying import Copy
+    from jailbind.warden.protocol import Rule
+
+# Called with 1 for stdout or 2 for stderr, and the bytes as they come.
+OnOutput = Callable[[int, bytes], object]
+
+_ACCESS = {
+    "read": rights.READ_FILE,
+    "list": rights.READ_DIR,
+    "write": rights.READ_FILE | rights.WRITE_FILE | rights.TRUNCATE,
+}
+_MOST_LAYOUTS = 64
+
+
+class Cancel:
+    """Ends calls from another thread. One that has not begun yet ends as soon as it does."""
+
+    def __init__(self) -> None:
+        self.cancelled = False
+        self._lock = allocate_lock()
+        self._running: set[WardenLink] = set()
+
+    def cancel(self) -> None:
+        with self._lock:
+            self.cancelled = True
+            for warden in self._running:
+                warden.link.finish()
+
+    def attach(self, warden: WardenLink) -> None:
+        with self._lock:
+            self._running.add(warden)
+            if self.cancelled:
+                warden.link.finish()
+
+    def detach(self, warden: WardenLink) -> bool:
+        """Whether the warden can serve another call."""
+        with self._lock:
+            self._running.discard(warden)
+            return not self.cancelled
+
+
+def _observation(report: dict[str, Any]) -> Observation:
+    if "stdout" in report:
+        report["stdout"], report["stderr"] = Output(*report["stdout"]), Output(*report["stderr"])
+    return Observation(**report)
+
+
+class Ticket:
+    """A jail that is ready, with a warden set aside for it. Nothing has run yet. Close it in any case."""
+
+    def __init__(self, spec: JailSpec, layout: Layout, pool: Pool, warden: WardenLink) -> None:
+        self.spec = spec
+        self.layout = layout
+        self.plan = layout.plan
+        self.cwd = layout.cwd
+        self.argv = spec.argv
+        self.copy: Copy | None = None
+        self._pool = pool
+        self._warden = warden
+        self._sent = False
+        self._reusable = True
+        self._placeholders: list[str] = []
+
+    def set_up(self) -> None:
+        layout = self.layout
+        if layout.profile.workspace == "copy":
+            self._make_copy()
+        if "\0" in "".join(self.argv):
+            root = self.copy.root if self.copy else layout.workspace.root
+            with layout.workspace.lock:
+                words = (layout.git_excludes() if word == GIT_EXCLUDES else [word] for word in self.argv)
+                self.argv = [layout.fill_in(word, root) for several in words for word in several]
+        # Runtimes find their libraries from argv[0], so it must name what was found, not what was asked for.
+        if layout.toolchains or "/" in self.argv[0]:
+            self.argv = [layout.program, *self.argv[1:]]
+
+    def _make_copy(self) -> None:
+        from jailbind.jail.copying import Copy
+
+        layout, workspace = self.layout, self.layout.workspace
+        self.copy = copy = Copy(tool_folder(workspace.root, layout.confinement.name), workspace.root)
+        self._pool.guard_slot(copy.slot)
+        with workspace.lock:
+            # One listing serves both, so a secret made since the layout was cannot be copied.
+            tree = workspace.tree(workspace.root)
+            listings, hidden = dict(tree.folders), workspace.marks([tree], layout.secrecy).hidden
+        copy.fill(listings, hidden)
+        self.cwd = copy.moved(layout.cwd)
+        self.plan = {
+            **self.plan,
+            "rules": [*self.plan["rules"], (os.fsencode(copy.root), rights.WRITE, 0)],
+            "cwd": os.fsencode(self.cwd),
+            "env": layout.environment(copy.root),
+            "copy": os.fsencode(copy.root),
+            "copy_bytes": copy.size,
+        }
+        if "/" in layout.confinement.program and not layout.toolchains:
+            self.plan["program"] = os.fsencode(copy.moved(layout.program))
+
+    @property
+    def shown_argv(self) -> list[str]:
+        return [word.replace(SCRATCH, "{scratch}") for word in self.argv]
+
+    @property
+    def writable(self) -> list[str]:
+        """Where the tool can change something that outlasts the call, its build cache aside."""
+        paths = [] if self.copy else [grant.path for grant in self.spec.grants if grant.access == "write"]
+        return [*self.layout.write, *paths]
+
+    def _rule(self, grant: PathGrant) -> "Rule":
+        if not grant.inode:
+            # Landlock can grant only what exists.
+            os.close(os.open(grant.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+            self._placeholders.append(grant.path)
+        return os.fsencode(grant.path), _ACCESS[grant.access], grant.inode
+
+    def run(self, on_output: OnOutput | None = None, cancel: Cancel | None = None) -> Observation:
+        """Run the tool. After an exception, such as KeyboardInterrupt, call `abort`."""
+        spec, warden = self.spec, self._warden
+        if cancel and cancel.cancelled:
+            return Observation("cancelled")
+        try:
+            rules = [] if self.copy else [self._rule(grant) for grant in spec.grants]
+        except OSError as error:
+            return Observation("setup_failed", detail=error.strerror)
+        slot, plan = warden.slot_for(spec.confinement, self.plan)
+        request = {
+            "slot": slot,
+            "plan": plan,
+            "argv": [os.fsencode(word) for word in self.argv],
+            "rules": rules,
+            "stdin": spec.stdin,
+            "live": on_output is not None,
+            "collect": spec.collect,
+        }
+        self._sent, self._reusable = True, False
+        try:
+            warden.link.send(request, spec.stdin_fd)
+        except OSError:
+            pass  # The warden has gone, which the end of its link will show.
+        if not cancel:
+            return self._await(on_output)
+        cancel.attach(warden)
+        try:
+            return self._await(on_output)
+        finally:
+            self._reusable &= cancel.detach(warden)
+
+    def _await(self, on_output: OnOutput | None) -> Observation:
+        while type(message := self._warden.link.receive()) is tuple:
+            if on_output:
+                on_output(*message)
+        if message is None:
+            return Observation("lost", detail="the warden died")
+        self._reusable = not message.pop("last")
+        seen = _observation(message)
+        for path in self._placeholders if seen.exit_code != 0 else ():
+            if not os.path.getsize(path):
+                os.unlink(path)
+        return seen
+
+    def abort(self) -> Observation:
+        """End the call, and wait until its processes are gone."""
+        if not self._sent:
+            return Observation("cancelled")
+        self._warden.link.finish()
+        try:
+            return self._await(None)
+        finally:
+            self._reusable = False
+
+    def __enter__(self) -> "Ticket":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._pool.release(self._warden, self._reusable)
+        if self.copy:
+            self.copy.close()
+
+
+class Jail:
+    """Keeps the wardens, and what it has worked out about each confinement, from one call to the next."""
+
+    def __init__(self, workspace: Workspace, pool: Pool | None = None) -> None:
+        self.workspace = workspace
+        self._pool = pool or Pool()
+        self._layouts: dict[Confinement, Layout] = {}
+        self._pid = os.getpid()
+
+    def leave_parent(self) -> None:
+        """A forked child must not talk to its parent's wardens, nor end them."""
+        if self._pid != os.getpid():
+            self._pid, self._pool, self._layouts = os.getpid(), Pool(), {}
+            self.workspace.reset()
+
+    def prepare(self, spec: JailSpec) -> Ticket:
+        """Raises JailUnavailable if the jail cannot be as the profile states."""
+        try:
+            warden = self._pool.acquire()
+            try:
+                ticket = Ticket(spec, self._layout(spec.confinement, warden), self._pool, warden)
+            except BaseException:
+                self._pool.release(warden)
+                raise
+            try:
+                ticket.set_up()
+            except BaseException:
+                ticket.close()
+                raise
+        except OSError as error:
+            raise JailUnavailable(f"the jail could not be built: {error.strerror}") from error
+        return ticket
+
+    def _layout(self, confinement: Confinement, warden: WardenLink) -> Layout:
+        with self.workspace.lock:
+            layout = self._layouts.get(confinement)
+            if not (layout and layout.host is warden.host and layout.is_current()):
+                if len(self._layouts) > _MOST_LAYOUTS:
+                    self._layouts.clear()
+                layout = self._layouts[confinement] = Layout(confinement, self.workspace, warden.host)
+            return layout
+
+    def close(self) -> None:
+        self.leave_parent()
+        self._pool.close()
+        self._layouts = {}
+        self.workspace.reset()

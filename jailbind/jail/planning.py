@@ -1,0 +1,293 @@
+"""A confinement, worked out against this host and workspace into the plan that a warden takes."""
+
+import hashlib
+import os
+import pwd
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from jailbind import places
+from jailbind.errors import JailUnavailable
+from jailbind.jail import compiler, gitdata, grants, secrets, syscalls, toolchains
+from jailbind.jail.spec import CACHE, WORKSPACE, Confinement
+from jailbind.jail.tree import Folder, Tree
+from jailbind.jail.workspace import Workspace
+from jailbind.kernel import rights
+from jailbind.places import beneath
+from jailbind.warden.protocol import PROXY, SCRATCH
+
+if TYPE_CHECKING:
+    from jailbind.warden.protocol import Host, Plan
+
+_SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+# System files and toolchains are not checked before each call, so what was found of them is kept briefly.
+_KEEP_SECONDS = 5
+
+Stamp = tuple[int, int, int] | None
+_digests: dict[tuple[str, Stamp], str | None] = {}
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns, status.st_size
+
+
+def _digest(path: str) -> str | None:
+    key = path, _stamp(path)
+    if key not in _digests:
+        try:
+            with open(path, "rb") as file:
+                _digests[key] = hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError:
+            _digests[key] = None
+    return _digests[key]
+
+
+def _user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return "user"
+
+
+def tool_folder(workspace: str, name: str) -> str:
+    """Holds a tool's build cache and its disposable copies."""
+    return os.path.join(places.cache_dir(), hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16], name)
+
+
+class Layout:
+    """Build it, and ask `is_current`, with the workspace's lock held."""
+
+    def __init__(self, confinement: Confinement, workspace: Workspace, host: "Host") -> None:
+        self.confinement = confinement
+        self.workspace = workspace
+        self.host = host
+        self.profile = profile = confinement.profile
+        if not host["listener"] and (profile.hosts or confinement.trace):
+            wanted = "`hosts`" if profile.hosts else "tracing"
+            raise JailUnavailable(f"{wanted} needs a seccomp listener, and an outer process holds the only one")
+        self._expires = time.monotonic() + _KEEP_SECONDS
+        self._stamps: dict[str, Stamp] = {}
+        self.cwd = self._in_workspace(os.path.join(workspace.root, confinement.cwd))
+        self.cache = self._make_cache()
+        self.write = self._roots(profile.write, create=True)
+        self.read = self._roots(profile.read + ((WORKSPACE,) if profile.workspace == "copy" else ()))
+        self.trees = self._trees()
+        self._versions = [tree.version for tree in self.trees]
+        self.secrecy = secrets.secrecy(profile.hide, profile.reveal)
+        self.marks = workspace.marks(self.trees, self.secrecy)
+        self._search = toolchains.Search(
+            workspace=workspace.root, cwd=self.cwd, program=confinement.program, environ=os.environ
+        )
+        self.toolchains = [toolchains.find(kind, self._search) for kind in profile.toolchains]
+        self._path = [*(folder for found in self.toolchains for folder in found.bins), *_SYSTEM_PATH]
+        self.program = self._find_program()
+        self._note([self.program, *self.marks.consulted])
+        self.program_sha256 = _digest(self.program)
+        if confinement.sha256 and confinement.sha256 != self.program_sha256:
+            raise JailUnavailable("the tool's executable does not have the sha256 that the policy pins")
+        self.plan = self._plan()
+        self.layers = self._layers()
+
+    def is_current(self) -> bool:
+        if time.monotonic() > self._expires:
+            return False
+        for path, stamp in self._stamps.items():
+            if _stamp(path) != stamp:
+                return False
+        for tree, version in zip(self.trees, self._versions, strict=True):
+            tree.refresh()
+            if tree.version != version:
+                return False
+        return True
+
+    def _note(self, paths: Iterable[str]) -> None:
+        self._stamps.update((path, _stamp(path)) for path in paths)
+
+    def _in_workspace(self, path: str) -> str:
+        path = os.path.normpath(path)
+        if os.path.realpath(path) != path:
+            name = os.path.relpath(path, self.workspace.root)
+            raise JailUnavailable(f"{name} is a symbolic link, and a link in the workspace moves no grant")
+        return path
+
+    def _roots(self, patterns: Iterable[str], create: bool = False) -> list[str]:
+        roots = []
+        for pattern in patterns:
+            path = os.path.expanduser(pattern.replace(WORKSPACE, self.workspace.root))
+            path = os.path.normpath(os.path.join(self.workspace.root, path))
+            if beneath(path, self.workspace.as_given):
+                path = self.workspace.root + path[len(self.workspace.as_given) :]
+            inside = beneath(path, self.workspace.root)
+            path = self._in_workspace(path) if inside else os.path.realpath(path)
+            if create and not os.path.lexists(path):
+                if inside and self.workspace.refuses_write(path, secrets.secrecy(self.profile.hide, ())):
+                    continue
+                os.makedirs(path, exist_ok=True)
+            if not inside:
+                self._note([path])
+            roots.append(path)
+        return roots
+
+    def _make_cache(self) -> str:
+        if not self.profile.cache:
+            return SCRATCH
+        cache = places.private_dir(places.cache_dir(), tool_folder(self.workspace.root, self.confinement.name), "cache")
+        self._note([cache])
+        return cache
+
+    def _trees(self) -> list[Tree]:
+        root = self.workspace.root
+        folders = [path for path in (*self.read, *self.write) if beneath(path, root) or os.path.isdir(path)]
+        if any(beneath(root, path) or beneath(path, root) for path in folders):
+            folders.append(root)
+        trees = [self.workspace.tree(path) for path in {root if beneath(p, root) else p for p in folders}]
+        if root in self.read + self.write and (data := gitdata.outside_data(root)):
+            self.read.append(data)
+            trees.append(self.workspace.tree(data, in_git=True))
+        return trees
+
+    def _find_program(self) -> str:
+        name = self.confinement.program
+        if "/" in name:
+            path = os.path.expanduser(name.replace(WORKSPACE, self.workspace.root))
+            candidates: Iterable[str] = [os.path.normpath(os.path.join(self.cwd, path))]
+        else:
+            named = [found.programs[name] for found in self.toolchains if name in found.programs]
+            candidates = [*named, *(f"{folder}/{name}" for folder in self._path)]
+        found = next(filter(toolchains.is_program, candidates), None)
+        if found is None and "/" not in name:
+            found = next(self._search.on_path(name), None)
+        if found is None:
+            raise JailUnavailable("the tool's program is not installed; `jailbind doctor` names it")
+        return found
+
+    def _listing(self, path: str) -> Folder:
+        # From the same listing that was searched, so that a file made since is not granted unsearched.
+        return next((tree.folders[path] for tree in self.trees if path in tree.folders), None) or Folder(path)
+
+    def _rules(self) -> dict[str, int]:
+        profile, root = self.profile, self.workspace.root
+        system = [*grants.SYSTEM, *map(os.path.expanduser, profile.system)]
+        system += [path for found in self.toolchains for path in found.read]
+        read, real = list(self.read), os.path.realpath(self.program)
+        if beneath(real, root):
+            read += [] if self.workspace.conceals(real, self.secrecy, os.stat(real).st_nlink) else [real]
+        elif not self._search.in_workspace(self.program):
+            system.append(real)
+        resolved = {os.path.realpath(path) for path in system if os.path.exists(path)}
+        rules = grants.rules_for(
+            system=sorted(path for path in resolved if not any(path.startswith(f"{p}/") for p in resolved)),
+            read=read,
+            write=self.write,
+            searched=[root, *(tree.root for tree in self.trees)],
+            hidden={*self.marks.hidden, self.host["folder"]},
+            protected=self.marks.protected,
+            listing=self._listing,
+        )
+        for device in grants.DEVICES + (grants.TERMINALS if profile.terminals else ()):
+            rules[os.path.realpath(device)] = rights.DEVICE
+        if profile.proc:
+            rules["/proc"] = rights.READ
+        if profile.cache:
+            rules[self.cache] = rights.WRITE
+        return rules
+
+    def environment(self, workspace: str) -> list[bytes]:
+        profile = self.profile
+        env = {"PATH": ":".join(dict.fromkeys(self._path))}
+        if profile.scratch:
+            env |= {"HOME": SCRATCH, "TMPDIR": SCRATCH, "USER": _user(), "LOGNAME": _user()}
+        if profile.cache:
+            env["XDG_CACHE_HOME"] = CACHE
+        if profile.hosts:
+            env |= dict.fromkeys(_PROXY_VARIABLES, PROXY)
+        for found in self.toolchains:
+            env |= found.env
+        env.update(profile.env)
+        env |= {name: os.environ[name] for name in profile.pass_env if name in os.environ}
+        return [os.fsencode(f"{name}={self.fill_in(value, workspace)}") for name, value in env.items()]
+
+    def fill_in(self, word: str, workspace: str) -> str:
+        return word.replace(WORKSPACE, workspace).replace(CACHE, self.cache)
+
+    def _plan(self) -> "Plan":
+        profile, trace = self.profile, self.confinement.trace
+        filesystem, _, scopes = self.host["landlock"]
+        setting = syscalls.Setting(
+            granted=profile.syscalls,
+            arch=compiler.NATIVE,
+            listener=self.host["listener"],
+            signal_scope=bool(scopes & rights.SCOPE_SIGNAL),
+            truncate_right=bool(filesystem & rights.TRUNCATE),
+            loopback=profile.network == "loopback",
+            shm=profile.shm,
+            terminals=profile.terminals,
+            stand_ins=bool(self.marks.stand_ins),
+            observed=trace.syscalls if trace else frozenset(),
+        )
+        return {
+            "filter": compiler.filter_for(setting),
+            "landlock": self.host["landlock"],
+            "rules": [(os.fsencode(path), access, 0) for path, access in self._rules().items()],
+            "program": os.fsencode(self.program),
+            "cwd": os.fsencode(self.cwd),
+            "env": self.environment(self.workspace.root),
+            "timeout": self.confinement.timeout,
+            "limits": dict(vars(profile.limits)),
+            "scratch": profile.scratch,
+            "copy": None,
+            "copy_bytes": 0,
+            "shm": profile.shm,
+            "hosts": profile.hosts,
+            "stand_ins": {os.fsencode(path): content for path, content in self.marks.stand_ins.items()},
+            "trace": trace.options if trace else None,
+        }
+
+    def _layers(self) -> list[str]:
+        profile, listener = self.profile, self.host["listener"]
+        optional = {
+            "broker": listener,
+            "signal-scope": self.host["landlock"][2] & rights.SCOPE_SIGNAL,
+            "private-loopback": listener and profile.network == "loopback",
+            "private-shm": listener and profile.shm,
+            "proxy": profile.hosts,
+            "copy": profile.workspace == "copy",
+            "trace": self.confinement.trace,
+        }
+        return [
+            "seccomp",
+            "landlock",
+            "rlimits",
+            "no-capabilities",
+            *(name for name in optional if optional[name]),
+        ]
+
+    def git_excludes(self) -> list[str]:
+        """Pathspecs that keep git away from every hidden file, and from those that only its history has."""
+        root = self.workspace.root
+        folders = self.workspace.tree(root).folders.items()
+        shown = [
+            f"{path}/{name}"[len(root) + 1 :]
+            for path, folder in folders
+            for name in folder.files
+            if (".env" in name or self.profile.reveal) and f"{path}/{name}" not in self.marks.hidden
+        ]
+        # A pattern cannot spare a template, so it is used only where there is none to spare.
+        globs = [
+            secrets.anchored(glob)
+            for glob in (*secrets.COMMON_GLOBS, *self.profile.hide)
+            if not any(map(secrets.compile_globs([glob]).fullmatch, shown))
+        ]
+        found = sorted(path[len(root) + 1 :] for path in self.marks.hidden if beneath(path, root))
+        matched = secrets.compile_globs(globs).fullmatch
+        up = "../" * self.cwd[len(root) :].count("/")
+        return [
+            *(f":(exclude,glob){up}{glob}{tail}" for glob in globs for tail in ("", "/**")),
+            *(f":(exclude,literal){up}{path}" for path in found if not (matched(path) or secrets.enters_git(path))),
+        ]

@@ -1,0 +1,130 @@
+"""What a jail is asked for, and what is seen of the program in it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+from jailbind.warden.protocol import SCRATCH
+
+# Stand in argv and env for what only the jail knows. No argument can hold a NUL, so no model can write one.
+WORKSPACE, CACHE, GIT_EXCLUDES = "\0workspace\0", "\0cache\0", "\0git_excludes\0"
+PLACES = {"workspace": WORKSPACE, "scratch": SCRATCH, "cache": CACHE, "git_excludes": GIT_EXCLUDES}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    memory_mb: int = 2048
+    cpu_seconds: int = 600
+    processes: int = 256
+    file_size_mb: int = 1024
+    open_files: int = 4096
+    output_kb: int = 64
+    scratch_mb: int = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """A jail profile with its parents folded in. Paths and env values may hold PLACES."""
+
+    name: str
+    description: str = ""
+    syscalls: frozenset[str] = frozenset()
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    system: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+    reveal: tuple[str, ...] = ()
+    toolchains: tuple[str, ...] = ()
+    workspace: Literal["direct", "copy"] = "direct"
+    scratch: bool = True
+    cache: bool = False
+    proc: bool = False
+    shm: bool = False
+    terminals: bool = False
+    network: Literal["none", "loopback"] = "none"
+    hosts: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()
+    pass_env: tuple[str, ...] = ()
+    limits: Limits = field(default_factory=Limits)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trace:
+    """Granted syscalls to hand to the warden's tracer before they go ahead, and options for the tracer."""
+
+    syscalls: frozenset[str]
+    options: frozenset[str] = frozenset()
+
+
+# Compared by identity: it is the key of the plans that the jail keeps between calls.
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Confinement:
+    """The part of a jail that is the same for every call of one tool."""
+
+    name: str
+    profile: Profile
+    program: str
+    cwd: str = "."
+    timeout: float
+    sha256: str | None = None
+    trace: Trace | None = None
+
+
+class PathGrant(NamedTuple):
+    """One resolved path, granted for one call. `inode` is 0 for a file that does not exist yet."""
+
+    path: str
+    access: str
+    inode: int
+
+
+class JailSpec(NamedTuple):
+    confinement: Confinement
+    argv: list[str]
+    grants: tuple[PathGrant, ...] = ()
+    stdin: bytes = b""
+    # A descriptor to read from instead. Only an operator's own command has one.
+    stdin_fd: int | None = None
+    # A file in scratch to bring back in the observation.
+    collect: str | None = None
+
+    def traced(self, trace: Trace) -> "JailSpec":
+        return self._replace(confinement=replace(self.confinement, trace=trace))
+
+
+class Output(NamedTuple):
+    """One stream: its start and its end, with the size and digest of the whole."""
+
+    head: bytes
+    tail: bytes
+    size: int
+    sha256: str
+
+    @property
+    def omitted(self) -> int:
+        return self.size - len(self.head) - len(self.tail)
+
+    def text(self) -> str:
+        gap = b"\n[... %d bytes omitted ...]\n" % self.omitted if self.omitted else b""
+        return (self.head + gap + self.tail).decode(errors="replace")
+
+
+class Observation(NamedTuple):
+    """What the kernel reported. What was not observed is None."""
+
+    outcome: str
+    exit_code: int | None = None
+    signal: int | None = None
+    limit: str | None = None
+    detail: str | None = None
+    wall_ms: float | None = None
+    cpu_ms: float | None = None
+    max_rss_kb: int | None = None
+    stdout: Output | None = None
+    stderr: Output | None = None
+    denied_syscalls: Mapping[str, int] | None = None
+    denied_paths: list[dict[str, Any]] | None = None
+    programs: list[str] | None = None
+    destinations: list[dict[str, Any]] | None = None
+    trace: Mapping[str, Any] | None = None
+    collected: bytes | None = None

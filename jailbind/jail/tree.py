@@ -1,0 +1,154 @@
+"""An index of the names under a folder, kept true between calls without walking it again."""
+
+import os
+import time
+
+from jailbind.jail.secrets import enters_git
+from jailbind.kernel import inotify
+
+# git names these itself, and they are most of a repository's folders.
+_GIT_BULK = ("objects", "refs", "logs", "lfs", "rr-cache")
+# A change this soon after the last can leave the ctime as it was. File systems without fractions are coarser.
+_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
+# inotify says nothing of a new mount, so the ctimes are checked this often all the same.
+_RECHECK_SECONDS = 30
+
+
+class Folder:
+    """One folder's entries, each with its inode. `memo` holds what was worked out from them."""
+
+    __slots__ = ("device", "files", "folders", "links", "memo", "others", "readable", "stamp")
+
+    def __init__(self, path: str) -> None:
+        self.files: dict[str, int] = {}
+        self.folders: dict[str, int] = {}
+        self.links: dict[str, int] = {}
+        self.others: dict[str, int] = {}
+        self.memo: dict[object, list[str]] = {}
+        self.stamp: tuple[int, int] | None = None
+        self.device = 0
+        self.readable = False
+        try:
+            status = os.lstat(path)
+            age = time.time_ns() - status.st_ctime_ns
+            with os.scandir(path) as entries:
+                for entry in entries:
+                    if entry.is_file(follow_symlinks=False):
+                        self.files[entry.name] = entry.inode()
+                    elif entry.is_dir(follow_symlinks=False):
+                        self.folders[entry.name] = entry.inode()
+                    else:
+                        (self.links if entry.is_symlink() else self.others)[entry.name] = entry.inode()
+        except OSError:
+            return
+        self.readable, self.device = True, status.st_dev
+        # By ctime, because mtime can be set back.
+        if age > (_TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS):
+            self.stamp = status.st_ino, status.st_ctime_ns
+
+    def is_current(self, path: str) -> bool:
+        try:
+            status = os.lstat(path)
+        except OSError:
+            return False
+        return self.stamp == (status.st_ino, status.st_ctime_ns)
+
+    def listing(self) -> tuple[object, ...]:
+        return self.readable, self.files, self.folders, self.links, self.others
+
+
+class Tree:
+    """`version` changes whenever a name or an inode under `root` has. The caller holds a lock."""
+
+    def __init__(self, root: str, skip: frozenset[str], in_git: bool = False) -> None:
+        self.root = root
+        self.folders: dict[str, Folder] = {}
+        self.version = 0
+        self._skip = skip
+        self._in_git = in_git
+        self._inotify: int | None = None
+        self._may_watch = True
+        self._watched: dict[int, str] = {}
+        self._checked = 0.0
+
+    def refresh(self) -> None:
+        if not self.folders:
+            # A process that makes one call never pays for watches.
+            self._scan(self.root)
+            return
+        if self._may_watch:
+            self._start_watching()
+        events = {inotify.OVERFLOW} if self._inotify is None else inotify.changed(self._inotify)
+        stale = [self._watched[number] for number in events if number in self._watched]
+        if inotify.OVERFLOW in events or time.monotonic() - self._checked > _RECHECK_SECONDS:
+            self._checked = time.monotonic()
+            stale += [path for path, folder in self.folders.items() if not folder.is_current(path)]
+        elif not self.folders[self.root].is_current(self.root):
+            stale.append(self.root)  # Nothing announces that another folder has taken the root's name.
+        for path in sorted(stale):
+            if path in self.folders:
+                self._scan(path)
+
+    def _scan(self, top: str) -> None:
+        waiting = [top]
+        while waiting:
+            path = waiting.pop()
+            # Before the listing, so that no change falls between the two.
+            self._watch(path)
+            old, new = self.folders.get(path), Folder(path)
+            if new.readable and new.device != self.folders.get(self.root, new).device:
+                self._check_mount(path)
+            if old and old.listing() == new.listing():
+                old.stamp = new.stamp
+                continue
+            self.folders[path] = new
+            self.version += 1
+            before = old.folders if old else {}
+            for name, inode in before.items():
+                if new.folders.get(name) != inode:
+                    self._forget(f"{path}/{name}")
+            is_git = "HEAD" in new.files and (self._in_git or enters_git(path[len(self.root) :]))
+            for name in new.folders:
+                child = f"{path}/{name}"
+                if child not in self.folders and child not in self._skip and not (is_git and name in _GIT_BULK):
+                    waiting.append(child)
+
+    def _forget(self, top: str) -> None:
+        waiting = [top]
+        while waiting:
+            path = waiting.pop()
+            if folder := self.folders.pop(path, None):
+                waiting += [f"{path}/{name}" for name in folder.folders]
+
+    def _check_mount(self, path: str) -> None:
+        if not inotify.announces_changes(path):
+            self.close()
+
+    def _start_watching(self) -> None:
+        self._may_watch = False
+        try:
+            # The budget is the user's, and their editor needs most of it.
+            if inotify.announces_changes(self.root) and len(self.folders) <= inotify.watch_budget() // 4:
+                self._inotify = inotify.create()
+        except OSError:
+            return
+        for path in self.folders:
+            self._watch(path)
+
+    def _watch(self, path: str) -> None:
+        if self._inotify is not None:
+            try:
+                self._watched[inotify.watch(self._inotify, path)] = path
+            except (FileNotFoundError, NotADirectoryError):
+                pass  # Its parent announces that.
+            except OSError:
+                self.close()
+
+    def close(self) -> None:
+        """Stop watching. From now on every folder's ctime is checked."""
+        self._may_watch = False
+        if self._inotify is not None:
+            os.close(self._inotify)
+            self._inotify = None
+
+    __del__ = close

@@ -1,0 +1,41 @@
+"""Who listens on a TCP port, by NETLINK_SOCK_DIAG."""
+
+import _socket
+import os
+import struct
+
+_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY = 4, 20
+_REQUEST_DUMP = 0x301
+_ERROR, _DONE = 2, 3
+_TCP_LISTEN = 10
+_SO_COOKIE = 57
+
+
+def cookie(sock: _socket.socket) -> bytes:
+    """A name for the socket that the kernel never reuses."""
+    return sock.getsockopt(_socket.SOL_SOCKET, _SO_COOKIE, 8)
+
+
+def _dump(link: _socket.socket, family: int, port: int) -> list[tuple[bytes, bytes]]:
+    body = struct.pack("=BBxxI", family, _socket.IPPROTO_TCP, 1 << _TCP_LISTEN) + struct.pack("!H46x", port)
+    link.send(struct.pack("=IHHII", 16 + len(body), _SOCK_DIAG_BY_FAMILY, _REQUEST_DUMP, 0, 0) + body)
+    found: list[tuple[bytes, bytes]] = []
+    while True:
+        data = link.recv(32768)
+        while data:
+            length, kind = struct.unpack_from("=IH", data)
+            if kind in (_ERROR, _DONE):
+                if code := -struct.unpack_from("=i", data, 16)[0]:
+                    raise OSError(code, os.strerror(code))
+                return found
+            found.append((data[24 : 28 if family == _socket.AF_INET else 40], data[60:68]))
+            data = data[(length + 3) & ~3 :]
+
+
+def listeners(port: int) -> list[tuple[bytes, bytes]]:
+    """The packed address and the cookie of each socket that listens on `port`, in either family."""
+    link = _socket.socket(_socket.AF_NETLINK, _socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG)
+    try:
+        return _dump(link, _socket.AF_INET, port) + _dump(link, _socket.AF_INET6, port)
+    finally:
+        link.close()

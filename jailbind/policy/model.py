@@ -1,0 +1,94 @@
+"""A loaded policy. Nothing in it can be changed."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+from jailbind.jail.spec import Confinement, Profile
+
+
+@dataclass(frozen=True, kw_only=True)
+class Argument:
+    type: Literal["string", "integer", "boolean", "enum", "path", "list"] = "string"
+    description: str = ""
+    optional: bool = False
+    default: Any = None
+    pattern: str | None = None
+    max_length: int | None = None
+    min: int | None = None
+    max: int | None = None
+    values: tuple[str, ...] | None = None
+    flag: str | None = None
+    access: Literal["read", "list", "write", "name"] | None = None
+    within: tuple[str, ...] | None = None
+    items: Literal["string", "integer", "enum", "path"] | None = None
+    max_items: int | None = None
+
+    @property
+    def required(self) -> bool:
+        return not self.optional and self.default is None
+
+    @property
+    def kind(self) -> str:
+        """The type of one value: for a list, of each item."""
+        return (self.items or "string") if self.type == "list" else self.type
+
+
+# Literal text at the even indexes, and the names of arguments at the odd ones.
+Template = tuple[str, ...]
+# Groups of words. A group that names an absent argument is left out whole.
+Command = tuple[tuple[Template, ...], ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tool:
+    intent: str
+    id: int
+    description: str
+    mutating: bool
+    gate: Literal["open", "human"]
+    confinement: Confinement
+    argv: Command
+    # Runs instead when the call gives no optional argument.
+    bare: tuple[Confinement, Command] | None
+    stdin: Template | None
+    parameters: tuple[tuple[str, Argument], ...]
+
+    @property
+    def args(self) -> Mapping[str, Argument]:
+        return MappingProxyType(dict(self.parameters))
+
+    @property
+    def profile(self) -> Profile:
+        return self.confinement.profile
+
+
+class Reserved(NamedTuple):
+    """An id whose key is as unknown as any other string."""
+
+    intent: str
+    id: int
+    mutating: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    # None for the embedded default.
+    path: str | None
+    # The policy file and the profile files that it names.
+    files: tuple[str, ...]
+    sha256: str
+    on_unknown: Literal["halt", "refuse"]
+    tools: tuple[Tool, ...]
+    reserved: tuple[Reserved, ...]
+    profiles: tuple[Profile, ...]
+
+
+@functools.lru_cache(256)
+def profile_digest(profile: Profile) -> str:
+    import hashlib
+
+    fields = {name: sorted(value) if isinstance(value, frozenset) else value for name, value in vars(profile).items()}
+    return hashlib.sha256(ascii(fields).encode()).hexdigest()

@@ -1,0 +1,93 @@
+"""TOML text -> the classes of the format, with every mistake noted rather than only the first."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import cattrs
+
+from jailbind import strict
+from jailbind.policy.written import Words
+from jailbind.strict import Location
+
+T = TypeVar("T")
+
+_CONVERTER = strict.converter()
+_CONVERTER.register_structure_hook(
+    Words, lambda value, _: _CONVERTER.structure(value, tuple[str, ...] if isinstance(value, list) else str)
+)
+
+
+def suggestion(word: str, choices: Iterable[str], otherwise: str) -> str:
+    """For an operator's eyes. Nothing that a model sends is ever matched loosely."""
+    close = difflib.get_close_matches(word, list(choices), 1, 0.75)
+    return f"did you mean {close[0]!r}?" if close else otherwise
+
+
+class Notes:
+    """The mistakes found so far, seen from one place in one file."""
+
+    def __init__(self, file: str, at: Location = (), found: dict[tuple[str, Location], list[str]] | None = None):
+        self.file = file
+        self._at = at
+        self._found = {} if found is None else found
+
+    def under(self, *keys: str | int) -> "Notes":
+        return Notes(self.file, (*self._at, *keys), self._found)
+
+    def in_file(self, file: str) -> "Notes":
+        return Notes(file, (), self._found)
+
+    def add(self, key: str | None, problem: str) -> None:
+        problems = self._found.setdefault((self.file, (*self._at, key) if key else self._at), [])
+        problems += [] if problem in problems else [problem]
+
+    def has(self, key: str) -> bool:
+        """Whether a mistake is known at or under this key, so that its absence is no second mistake."""
+        at = (*self._at, key)
+        return any(file == self.file and place[: len(at)] == at for file, place in self._found)
+
+    def lines(self) -> list[str]:
+        return [
+            ": ".join(filter(None, (file, _spell(at), problem)))
+            for (file, at), problems in self._found.items()
+            for problem in problems
+        ]
+
+
+def _spell(at: Location) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in at).removeprefix(".")
+
+
+def _drop(data: Any, at: Location) -> None:
+    """Remove a bad value, or the whole list that holds it, so that the rest can be checked further."""
+    keys = at[: next((index for index, key in enumerate(at) if isinstance(key, int)), len(at))]
+    for key in keys[:-1]:
+        data = data.get(key, {})
+    data.pop(keys[-1], None)
+
+
+def parse(text: str, shape: type[T], notes: Notes) -> T | None:
+    try:
+        data = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        notes.add(None, f"is not valid TOML: {error if isinstance(error, ValueError) else 'nested too deeply'}")
+        return None
+    return structure(data, shape, notes)
+
+
+def structure(data: dict[str, Any], shape: type[T], notes: Notes) -> T:
+    try:
+        return _CONVERTER.structure(data, shape)
+    except cattrs.BaseValidationError as group:
+        for at, error in strict.failures(group):
+            if isinstance(error, cattrs.ForbiddenExtraKeysError):
+                keys = error.cl.__dataclass_fields__  # type: ignore[attr-defined]
+                for key in sorted(error.extra_fields):
+                    notes.under(*at, key).add(None, f"unknown key; {suggestion(key, keys, 'use ' + ', '.join(keys))}")
+                    _drop(data, (*at, key))
+            else:
+                notes.under(*at).add(None, str(error))
+                _drop(data, at)
+    return _CONVERTER.structure(data, shape)

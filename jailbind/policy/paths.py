@@ -1,0 +1,68 @@
+"""Path arguments: resolved once, checked against the allowlist, and granted as resolved."""
+
+import os
+import stat
+
+from jailbind.errors import Refusal
+from jailbind.jail.secrets import Secrecy, enters_git
+from jailbind.jail.spec import PathGrant
+from jailbind.jail.workspace import Workspace
+from jailbind.places import beneath
+from jailbind.policy.model import Argument
+
+_KINDS = {"read": stat.S_IFREG, "write": stat.S_IFREG, "list": stat.S_IFDIR}
+
+
+def _look(path: str) -> tuple[str, os.stat_result | OSError]:
+    """Where the path leads, and what is there or why nothing is. O_PATH does not open a FIFO or a device."""
+    try:
+        fd = os.open(path, os.O_PATH)
+    except OSError as error:
+        return os.path.realpath(path), error
+    try:
+        return os.readlink(f"/proc/self/fd/{fd}"), os.fstat(fd)
+    finally:
+        os.close(fd)
+
+
+def _relative(text: str, workspace: Workspace) -> str | None:
+    """The path as it was named, from the workspace. None if by name alone it leaves."""
+    if text[0] == "/":
+        root = next((root for root in (workspace.root, workspace.as_given) if beneath(text, root)), None)
+        if root is None:
+            return None
+        text = text[len(root) :].lstrip("/")
+    return None if ".." in text and beneath(os.path.normpath(text), "..") else text
+
+
+def resolve(name: str, text: str, argument: Argument, workspace: Workspace, secrecy: Secrecy) -> PathGrant:
+    root, access = workspace.root, argument.access or "read"
+    named = _relative(text, workspace)
+    real, found = ("", OSError()) if named is None else _look(f"{root}/{named}")
+    # Before anything is said of what exists, so that a refusal tells nothing about the rest of the host.
+    if argument.within is None:
+        allowed = beneath(real, root)
+    else:
+        allowed = any(beneath(real, os.path.normpath(f"{root}/{part}")) for part in argument.within)
+    if named is None or not allowed:
+        where = ", ".join(argument.within) if argument.within else "the workspace"
+        raise Refusal("path_not_allowed", f"{name} must lie within {where}")
+    if access == "write" and workspace.refuses_write(real, secrecy):
+        raise Refusal("path_not_allowed", f"{name} is hidden or protected")
+    kind = 0 if isinstance(found, OSError) else stat.S_IFMT(found.st_mode)
+    links = found.st_nlink if kind == stat.S_IFREG and not isinstance(found, OSError) else 1
+    # A virtual environment may be named .env; the secret names are those of files.
+    by_name = kind != stat.S_IFDIR and (secrecy.hides(real[len(root) + 1 :]) or secrecy.hides(named))
+    if by_name or enters_git(named) or workspace.conceals(real, secrecy, links):
+        raise Refusal("path_not_allowed", f"{name} is hidden")
+    if isinstance(found, OSError):
+        if access in ("write", "name") and isinstance(found, FileNotFoundError) and not os.path.lexists(real):
+            if access == "write" and text.rpartition("/")[2] in ("", ".", ".."):
+                raise Refusal("invalid_arguments", f"{name} must name a file")
+            return PathGrant(real, access, 0)
+        raise Refusal("invalid_arguments", f"{name}: {found.strerror}")
+    if kind not in (stat.S_IFREG, stat.S_IFDIR):
+        raise Refusal("path_not_allowed", f"{name} is not a regular file or a folder")
+    if kind != _KINDS.get(access, kind):
+        raise Refusal("invalid_arguments", f"{name} must be a {'folder' if access == 'list' else 'file'}")
+    return PathGrant(real, access, found.st_ino)

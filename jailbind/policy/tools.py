@@ -1,0 +1,178 @@
+"""Checking a tool's table, and compiling it. No I/O."""
+
+import dataclasses
+import os
+import re
+
+from jailbind.errors import Refusal
+from jailbind.jail.spec import GIT_EXCLUDES, PLACES, Confinement, Profile
+from jailbind.places import beneath
+from jailbind.policy import templates, values
+from jailbind.policy.model import Argument, Command, Template, Tool
+from jailbind.policy.parsing import Notes
+from jailbind.policy.written import ToolTable, Words, given
+from jailbind.warden.protocol import SCRATCH
+
+_LONGEST_TIMEOUT = 7 * 24 * 3600
+_KEYS_OF = {
+    "string": ("pattern", "max_length"),
+    "path": ("pattern", "max_length", "access", "within"),
+    "integer": ("min", "max"),
+    "enum": ("values",),
+    "boolean": ("flag",),
+}
+_INTERPRETER = re.compile(r"(?:ba|da|z|k|fi|a)?sh|(?:python|pypy)[\d.]*|node|perl|ruby|php").fullmatch
+_CODE_OPTION = re.compile(r"-[a-zA-Z]*c|-e|--eval").fullmatch
+
+
+def _stays_inside(path: str) -> bool:
+    return bool(path) and "\0" not in path and path[0] not in "/~{" and not beneath(os.path.normpath(path), "..")
+
+
+def _argument(name: str, argument: Argument, notes: Notes) -> Argument:
+    if not re.fullmatch(templates.NAME, name) or len(name) > 64 or name in PLACES:
+        notes.add(None, f"cannot be an argument's name; use letters, digits and _, and none of {', '.join(PLACES)}")
+    keys = {"type", "description", "optional", "default", *_KEYS_OF[argument.kind]}
+    for key in given(argument).keys() - keys - ({"items", "max_items"} if argument.type == "list" else set()):
+        if not notes.has("type"):
+            notes.add(key, f"does not apply to type {argument.kind!r}; remove it, or change the type")
+    if argument.kind == "enum" and not argument.values and not notes.has("values"):
+        notes.add("values", 'is missing; list the choices, as in values = ["a", "b"]')
+    if any("\0" in word for word in (*(argument.values or ()), argument.flag or "")):
+        notes.add(None, "holds a NUL character; remove it")
+    if argument.min is not None and argument.max is not None and argument.min > argument.max:
+        notes.add("min", "is more than max; swap them")
+    for key in ("max_length", "max_items"):
+        if (size := getattr(argument, key)) is not None and size < 1:
+            notes.add(key, "must be 1 or more")
+    if argument.within is not None and not (argument.within and all(map(_stays_inside, argument.within))):
+        notes.add("within", 'must list paths relative to the workspace and inside it, as in ["src"]')
+    try:
+        re.compile(argument.pattern or "")
+        if argument.default is not None:
+            return dataclasses.replace(argument, default=values.check("it", argument.default, argument))
+    except (re.error, OverflowError, RecursionError) as error:
+        notes.add("pattern", f"is not a valid regular expression: {error}")
+    except Refusal as refusal:
+        notes.add("default", refusal.detail.removeprefix("it "))
+    return argument
+
+
+def _template(text: str, key: str, table: ToolTable, notes: Notes) -> Template:
+    # An argument whose table could not be read is still declared.
+    declared = {
+        *table.args,
+        *(name for name in re.findall(templates.NAME, text) if notes.under("args").has(name)),
+    }
+    try:
+        return templates.parse(text, declared, () if key == "stdin" else PLACES)
+    except ValueError as error:
+        notes.add(key, str(error))
+        return ("",)
+
+
+def _check_positions(words: list[Template], key: str, table: ToolTable, notes: Notes) -> None:
+    """No free text from a model may choose the program, an option, or an interpreter's code."""
+    if templates.names(words[0]) or not words[0][0] or SCRATCH in words[0][0]:
+        notes.add(key, "the first word is the program, and must be fixed; name it")
+    interpreter = False
+    for before, word in zip([("",), *words], words, strict=False):
+        kinds = {name: table.args[name].kind for name in templates.names(word) if name in table.args}
+        free = [name for name, kind in kinds.items() if kind in ("string", "path")]
+        if free and word[0] in ("-", "--", "@"):
+            notes.add(key, f"{{{free[0]}}} would choose an option; make it an enum")
+        if free and interpreter and len(before) == 1 and _CODE_OPTION(before[0]):
+            notes.add(key, f"{{{free[0]}}} would be run as code; pass it as a word of its own after the script")
+        if GIT_EXCLUDES in "".join(word) and word != (GIT_EXCLUDES,):
+            notes.add(key, "{git_excludes} stands for several words; make it a word of its own")
+        # Only an interpreter's own options count: after a script or module, -c is the program's.
+        is_option = word[0].startswith("-") and word[0] != "-m"
+        interpreter = bool(_INTERPRETER(os.path.basename(word[0]))) or (interpreter and is_option)
+
+
+def _command(written: tuple[Words, ...], key: str, table: ToolTable, notes: Notes) -> Command:
+    groups = [(entry,) if isinstance(entry, str) else entry for entry in written]
+    command = tuple(tuple(_template(word, key, table, notes) for word in group) for group in groups)
+    if not written or not isinstance(written[0], str):
+        notes.add(key, 'must start with the program, as in ["cat", "--", "{path}"]')
+    elif not notes.has(key):
+        _check_positions([word for group in command for word in group], key, table, notes)
+    for group in command:
+        if sum(table.args[name].type == "list" for name in _used((group,)) if name in table.args) > 1:
+            notes.add(key, "one word or group names two lists; give each its own")
+    return command
+
+
+def _used(command: Command) -> set[str]:
+    return {name for group in command for word in group for name in templates.names(word)}
+
+
+def _check_writes(table: ToolTable, profile: Profile, notes: Notes) -> None:
+    writing = [name for name, argument in table.args.items() if argument.access == "write"]
+    if not table.mutating and (profile.write or writing) and not notes.has("mutating"):
+        source = f"its profile {profile.name!r}" if profile.write else f"its argument {writing[0]!r}"
+        notes.add("mutating", f"is false, but {source} has a write grant; set it to true, or drop the grant")
+
+
+def _check_settings(table: ToolTable, notes: Notes) -> None:
+    if not 0 < table.timeout <= _LONGEST_TIMEOUT:
+        notes.add("timeout", f"must be more than 0 and at most {_LONGEST_TIMEOUT} seconds")
+    if not _stays_inside(table.cwd):
+        notes.add("cwd", 'must be relative to the workspace and inside it, as in "." or "src"')
+    if table.sha256 is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", table.sha256):
+        notes.add("sha256", "must be 64 hexadecimal digits, as sha256sum prints")
+    if table.sha256 and table.bare_argv:
+        notes.add("sha256", "can pin only one program; remove bare_argv")
+    if table.function is not None:
+        notes.add("function", "is not enforced by this version; use argv")
+    elif table.argv is None and not notes.has("argv"):
+        notes.add("argv", 'is missing; give the command, as in argv = ["cat", "--", "{path}"]')
+
+
+def compile_tool(intent: str, table: ToolTable, profile: Profile | None, notes: Notes) -> Tool | None:
+    """The tool, if there is enough of it to build. Whether it is free of mistakes is for `notes` to say."""
+    _check_settings(table, notes)
+    arguments = {name: _argument(name, value, notes.under("args", name)) for name, value in table.args.items()}
+    argv = None if table.argv is None else _command(table.argv, "argv", table, notes)
+    bare = None if table.bare_argv is None else _command(table.bare_argv, "bare_argv", table, notes)
+    stdin = None if table.stdin is None else _template(table.stdin, "stdin", table, notes)
+    in_argv, in_stdin = _used((*(argv or ()), *(bare or ()))), set(templates.names(stdin or ()))
+    for name, argument in arguments.items():
+        if name in in_argv:
+            if (argument.max_length or 0) > values.LONGEST_WORD:
+                notes.under("args", name).add("max_length", f"argv takes at most {values.LONGEST_WORD}; use stdin")
+        elif name in in_stdin:
+            if argument.kind == "string" and argument.max_length is None:
+                arguments[name] = dataclasses.replace(argument, max_length=values.LONGEST_INPUT)
+        # A path is granted even where no word names it.
+        elif argv and argument.kind != "path" and not (notes.has("argv") or notes.has("stdin")):
+            notes.under("args").add(name, f"is never used; put {{{name}}} in argv or stdin, or remove it")
+    if profile:
+        _check_writes(table, profile, notes)
+        if not profile.scratch and any(SCRATCH in "".join(word) for group in argv or () for word in group):
+            notes.add("argv", f"profile {profile.name!r} has no {{scratch}}; extend it with scratch = true")
+    if not (profile and argv and argv[0]):
+        return None
+
+    def confine(command: Command) -> Confinement:
+        return Confinement(
+            name=intent,
+            profile=profile,
+            program=command[0][0][0],
+            cwd=os.path.normpath(table.cwd),
+            timeout=table.timeout,
+            sha256=table.sha256 and table.sha256.lower(),
+        )
+
+    return Tool(
+        intent=intent,
+        id=table.id or 0,
+        description=table.description,
+        mutating=table.mutating,
+        gate="open" if table.gate == "open" or (table.gate is None and not table.mutating) else "human",
+        confinement=confine(argv),
+        argv=argv,
+        bare=(confine(bare), bare) if bare and bare[0] else None,
+        stdin=stdin,
+        parameters=tuple(arguments.items()),
+    )

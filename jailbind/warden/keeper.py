@@ -1,0 +1,196 @@
+"""The keeper: forks the wardens, watches calls that last, and cleans up after a warden that is killed."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _thread
+import fcntl
+import os
+import resource
+import select
+import sys
+
+from jailbind.kernel import libc
+from jailbind.warden import folders, host, reaping
+from jailbind.warden.protocol import Link
+from jailbind.warden.serve import Warden
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from jailbind.warden.watch import Watch
+
+_AGENT_LINK = 3
+_PREFIX = "jailbind-"
+
+
+class _Ward:
+    """A warden, as its keeper sees it."""
+
+    def __init__(self, pid: int, link: Link, agent_end: int, prefix: str) -> None:
+        self.pid = pid
+        self.link = link
+        # Held so that the agent learns of the warden's death only once its tree is gone.
+        self.agent_end = agent_end
+        self.prefix = prefix
+        self.watch: Watch | None = None
+
+
+def _try_lock(folder: str) -> int | None:
+    try:
+        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError:
+        return None
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(fd)
+        return None
+    return fd
+
+
+def _empty_if_unused(slot: str) -> None:
+    """Remove a disposable copy that a killed agent left, unless another call has taken its place."""
+    if (lock := _try_lock(slot)) is not None:
+        for name in os.listdir(slot):
+            folders.remove(f"{slot}/{name}")
+        os.close(lock)
+
+
+class Keeper:
+    def __init__(self, agent: Link, agent_exit: int, folder: str) -> None:
+        self.agent = agent
+        self.agent_exit = agent_exit
+        self.folder = folder
+        self.wards: dict[int, _Ward] = {}
+        self.slots: set[str] = set()
+        self.forked = 0
+
+    def serve(self) -> None:
+        open_for_work = True
+        while open_for_work or self.wards:
+            poller = select.poll()
+            for fd in (*self.wards, *((self.agent.fd, self.agent_exit) if open_for_work else ())):
+                poller.register(fd, select.POLLIN)
+            pauses = [ward.watch.pause_ms() for ward in self.wards.values() if ward.watch]
+            for fd, _ in poller.poll(min(pauses, default=None)):
+                if fd in self.wards:
+                    self._hear_warden(self.wards[fd])
+                elif open_for_work and (fd == self.agent_exit or not self._hear_agent()):
+                    open_for_work = False
+                    for ward in self.wards.values():
+                        ward.link.finish()
+            for ward in self.wards.values():
+                self._sample(ward)
+
+    def _hear_agent(self) -> bool:
+        while message := self.agent.receive():
+            if message[0] == "warden":
+                self._fork(self.agent.fds.pop(0))
+            else:
+                self.slots.add(message[1])
+            if not self.agent.pending:
+                return True
+        return False
+
+    def _fork(self, agent_end: int) -> None:
+        self.forked += 1
+        prefix = f"{self.forked}-"
+        link, far = Link.pair()
+        if (pid := os.fork()) == 0:
+            try:
+                for ward in self.wards.values():
+                    ward.link.close()
+                    os.close(ward.agent_end)
+                for fd in self.agent.fds:
+                    os.close(fd)
+                link.close()
+                self.agent.close()
+                Warden(Link(agent_end), Link(far), f"{self.folder}/{prefix}").serve()
+            except BaseException:
+                sys.excepthook(*sys.exc_info())
+            finally:
+                os._exit(0)
+        os.close(far)
+        self.wards[link.fd] = _Ward(pid, link, agent_end, prefix)
+
+    def _hear_warden(self, ward: _Ward) -> None:
+        while (message := ward.link.receive()) is not None:
+            ward.watch = None
+            if message:
+                from jailbind.warden.watch import Watch
+
+                ward.watch = Watch(ward.pid, *message)
+            if not ward.link.pending:
+                return
+        del self.wards[ward.link.fd]
+        reaping.end_children(spare={other.pid for other in self.wards.values()})
+        for name in os.listdir(self.folder):
+            if name.startswith(ward.prefix):
+                folders.remove(f"{self.folder}/{name}")
+        ward.link.close()
+        os.close(ward.agent_end)
+
+    def _sample(self, ward: _Ward) -> None:
+        if ward.watch and (limit := ward.watch.exceeded()):
+            try:
+                ward.link.send((ward.watch.call, limit))
+            except OSError:
+                pass
+            ward.watch = None
+
+
+def _claim_folder(temp: str) -> str:
+    """Make this pool's folder, locked for as long as the keeper or one of its wardens lives."""
+    folder = f"{temp}/{_PREFIX}{os.urandom(4).hex()}"
+    os.mkdir(folder, 0o700)
+    _try_lock(folder)
+    # Marked only once locked, so that another keeper's sweep cannot take it in between.
+    os.chmod(folder, 0o1700)
+    return folder
+
+
+def _sweep(temp: str) -> None:
+    """Remove the folders of pools whose processes were all killed at once."""
+    for name in os.listdir(temp):
+        if name.startswith(_PREFIX) and (lock := _try_lock(f"{temp}/{name}")) is not None:
+            status = os.fstat(lock)
+            if status.st_uid == os.geteuid() and status.st_mode & 0o7777 == 0o1700:
+                folders.remove(f"{temp}/{name}")
+            os.close(lock)
+
+
+def main(agent: int, temp: str) -> None:
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    os.closerange(_AGENT_LINK + 1, most_files)
+    os.set_inheritable(_AGENT_LINK, False)
+    os.chdir("/")
+    link = Link(_AGENT_LINK)
+    try:
+        agent_exit = os.pidfd_open(agent)
+        libc.drop_privileges()
+        libc.become_subreaper()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        # We leave when the agent does. Dying with it, to a signal meant for a whole job, would orphan tools.
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, (_signal.SIGHUP, _signal.SIGINT, _signal.SIGTERM))
+        _thread.stack_size(1 << 20)
+        folder = _claim_folder(temp)
+    except OSError as error:
+        link.send({"problem": f"the warden could not start: {error}"})
+        return
+    keeper = Keeper(link, agent_exit, folder)
+    try:
+        link.send(host.probe(folder))
+        keeper.serve()
+    except ConnectionError:
+        pass
+    finally:
+        reaping.end_children()
+        folders.remove(folder)
+    try:
+        for slot in keeper.slots:
+            _empty_if_unused(slot)
+        _sweep(temp)
+    except OSError:
+        pass
+    os._exit(0)

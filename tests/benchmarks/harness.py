@@ -1,0 +1,79 @@
+"""Interleaved timing, and the peers with grants like jailbind's."""
+
+import os
+import random
+import shutil
+import statistics
+import subprocess
+import time
+
+import nono_py
+import sandlock
+
+SYSTEM = ["/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache"]
+
+
+def interleave(contenders, rounds, pause=0.0, burst=1):
+    """Milliseconds per call. The order is shuffled each round; a turn is `burst` calls in a row."""
+    order, times = list(contenders), {name: [] for name in contenders}
+    shuffle = random.Random(0).shuffle
+    for call in contenders.values():
+        for _ in range(3):
+            call()
+    for _ in range(rounds):
+        shuffle(order)
+        for name in order:
+            for _ in range(burst):
+                if pause:
+                    time.sleep(pause)
+                began = time.perf_counter()
+                contenders[name]()
+                times[name].append((time.perf_counter() - began) * 1000)
+    return times
+
+
+def report(title, times, subject="jailbind"):
+    """Print each contender's median and 99th percentile, and their ratios to the subject's."""
+    rows = {
+        name: (statistics.median(all_ms), sorted(all_ms)[int(len(all_ms) * 0.99)]) for name, all_ms in times.items()
+    }
+    print(f"\n{title} ({len(times[subject])} calls each)")
+    for name, (median, p99) in rows.items():
+        ratios = f"{median / rows[subject][0]:6.2f}x  p99 {p99:9.3f} ms {p99 / rows[subject][1]:6.2f}x"
+        print(f"  {name:28} {median:9.3f} ms {ratios}", flush=True)
+
+
+def expecting(expected, run):
+    """A contender that fails quickly must not win."""
+
+    def call():
+        if (output := run()) != expected:
+            raise SystemExit(f"wrong output: {output!r:.300}")
+
+    return call
+
+
+def peers(argv, readable, cwd, expected, scratch=None):
+    """A bare spawn and each sandbox, running `argv` with `readable` granted, in an empty environment."""
+    argv = [shutil.which(argv[0], path="/usr/bin:/bin"), *argv[1:]]
+    paths = [*SYSTEM, str(readable)]
+    binds = [word for path in paths for word in ("--ro-bind", path, path)]
+    binds += ["--tmpfs", "/scratch"] if scratch else []
+    bwrap = [shutil.which("bwrap"), *binds, "--chdir", str(cwd), *argv]
+    capabilities = nono_py.CapabilitySet()
+    for path in paths:
+        grant = capabilities.allow_path if os.path.isdir(path) else capabilities.allow_file
+        grant(path, nono_py.AccessMode.READ)
+    if scratch:
+        capabilities.allow_path(str(scratch), nono_py.AccessMode.READ_WRITE)
+    capabilities.block_network()
+    box = sandlock.Sandbox(
+        fs_readable=paths, fs_writable=[str(scratch)] if scratch else [], cwd=str(cwd), clean_env=True
+    )
+    runs = {
+        "subprocess.run, no jail": lambda: subprocess.run(argv, cwd=cwd, env={}, capture_output=True).stdout,
+        "bubblewrap": lambda: subprocess.run(bwrap, env={}, capture_output=True).stdout,
+        "nono-py": lambda: nono_py.sandboxed_exec(capabilities, argv, cwd=str(cwd)).stdout,
+        "sandlock": lambda: box.run(argv).stdout,
+    }
+    return {name: expecting(expected, run) for name, run in runs.items()}
