@@ -8,7 +8,6 @@ from jailbind.errors import ReceiptUnwritable, Refusal
 from jailbind.jail import changes
 from jailbind.jail.jail import Cancel, OnOutput, Ticket
 from jailbind.jail.spec import Observation, Output
-from jailbind.policy.model import profile_digest
 from jailbind.receipts.log import Log
 from jailbind.result import Result
 
@@ -56,13 +55,15 @@ class Recorder:
     ) -> Result:
         """Run the ticket's tool. `settle` acts on what it left, before the `finished` line is written."""
         layout, stdin = ticket.layout, ticket.spec.stdin
+        if not mutating:
+            ticket.send_ahead(live=on_output is not None)
         started = {
             "argv": ticket.shown_argv,
             "cwd": ticket.cwd,
             "workspace": layout.workspace.root,
             "profile": layout.profile.name,
             "policy_sha256": policy_sha256,
-            "profile_sha256": profile_digest(layout.profile),
+            "profile_sha256": layout.profile_sha256,
             "filter_sha256": ticket.plan["filter"]["sha256"],
             "executable": layout.program,
             "executable_sha256": layout.program_sha256,

@@ -56,7 +56,6 @@ def compile_filter(setting: syscalls.Setting) -> "Filter":
         "names": names,
         "brokered": rules.brokered,
         "observed": rules.observed,
-        "signals": setting.signal_scope and bool(setting.granted & syscalls.SIGNALS),
     }
 
 

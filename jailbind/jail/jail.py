@@ -1,6 +1,7 @@
 """Building a jail for one call, and running the call in it."""
 
 import os
+import sys
 from _thread import allocate_lock
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,7 @@ _ACCESS = {
     "write": rights.READ_FILE | rights.WRITE_FILE | rights.TRUNCATE,
 }
 _MOST_LAYOUTS = 64
+_ENCODING = sys.getfilesystemencoding()
 
 
 class Cancel:
@@ -130,30 +132,40 @@ class Ticket:
             self._placeholders.append(grant.path)
         return os.fsencode(grant.path), _ACCESS[grant.access], grant.inode
 
-    def run(self, on_output: OnOutput | None = None, cancel: Cancel | None = None) -> Observation:
-        """Run the tool. After an exception, such as KeyboardInterrupt, call `abort`."""
+    def send_ahead(self, live: bool) -> None:
+        """Let the warden finish the jail while the receipt is written. It runs nothing before `run`."""
         spec, warden = self.spec, self._warden
-        if cancel and cancel.cancelled:
-            return Observation("cancelled")
-        try:
-            rules = [] if self.copy else [self._rule(grant) for grant in spec.grants]
-        except OSError as error:
-            return Observation("setup_failed", detail=error.strerror)
+        rules = [] if self.copy else [self._rule(grant) for grant in spec.grants]
         slot, plan = warden.slot_for(spec.confinement, self.plan)
         request = {
             "slot": slot,
             "plan": plan,
-            "argv": [os.fsencode(word) for word in self.argv],
+            "argv": [word.encode(_ENCODING, "surrogateescape") for word in self.argv],
             "rules": rules,
             "stdin": spec.stdin,
-            "live": on_output is not None,
+            "live": live,
             "collect": spec.collect,
         }
         self._sent, self._reusable = True, False
+        self._send(request, spec.stdin_fd)
+
+    def _send(self, message: object, fd: int | None = None) -> None:
         try:
-            warden.link.send(request, spec.stdin_fd)
+            self._warden.link.send(message, fd)
         except OSError:
             pass  # The warden has gone, which the end of its link will show.
+
+    def run(self, on_output: OnOutput | None = None, cancel: Cancel | None = None) -> Observation:
+        """Run the tool. After an exception, such as KeyboardInterrupt, call `abort`."""
+        warden = self._warden
+        if cancel and cancel.cancelled:
+            return self.abort()
+        if not self._sent:
+            try:
+                self.send_ahead(live=on_output is not None)
+            except OSError as error:
+                return Observation("setup_failed", detail=error.strerror)
+        self._send(True)
         if not cancel:
             return self._await(on_output)
         cancel.attach(warden)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from jailbind import places
 from jailbind.errors import JailUnavailable
 from jailbind.jail import compiler, gitdata, grants, secrets, syscalls, toolchains
-from jailbind.jail.spec import CACHE, WORKSPACE, Confinement
+from jailbind.jail.spec import CACHE, WORKSPACE, Confinement, Profile
 from jailbind.jail.tree import Folder, Tree
 from jailbind.jail.workspace import Workspace
 from jailbind.kernel import rights
@@ -46,6 +46,11 @@ def _digest(path: str) -> str | None:
         except OSError:
             _digests[key] = None
     return _digests[key]
+
+
+def _profile_digest(profile: Profile) -> str:
+    fields = {name: sorted(value) if isinstance(value, frozenset) else value for name, value in vars(profile).items()}
+    return hashlib.sha256(ascii(fields).encode()).hexdigest()
 
 
 def _user() -> str:
@@ -91,6 +96,7 @@ class Layout:
         self.program_sha256 = _digest(self.program)
         if confinement.sha256 and confinement.sha256 != self.program_sha256:
             raise JailUnavailable("the tool's executable does not have the sha256 that the policy pins")
+        self.profile_sha256 = _profile_digest(profile)
         self.plan = self._plan()
         self.layers = self._layers()
 

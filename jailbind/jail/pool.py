@@ -4,6 +4,7 @@ import _signal  # type: ignore[import-not-found]
 import os
 import select
 import sys
+import time
 from _thread import allocate_lock
 
 from jailbind.errors import JailUnavailable
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from jailbind.warden.protocol import Host, Plan
 
 _MOST_IDLE = 16
+_BUILD_SECONDS = 0.0003
 _PLANS_PER_WARDEN = 8
 
 
@@ -61,7 +63,7 @@ class _Keeper:
             self.pid = os.posix_spawn(
                 sys.executable,
                 [sys.executable, "-I", "-S", "-Xutf8", entry, str(os.getpid()), temp, *_library_folders()],
-                # One arena: making another reads files, which a launcher must not do with the GIL held.
+                # One arena: making another reads files, which a filter thread must not do with the GIL held.
                 {"MALLOC_ARENA_MAX": "1", **_library_path()},
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, far, 3),
@@ -70,7 +72,7 @@ class _Keeper:
                 ],
                 setsid=True,
                 setsigmask=(),
-                setsigdef=(_signal.SIGCHLD,),
+                setsigdef=_signal.valid_signals(),
             )
         except OSError as error:
             self.link.close()
@@ -122,6 +124,7 @@ class Pool:
         self._keeper: _Keeper | None = None
         self._unused: Link | None = None
         self._idle: list[WardenLink] = []
+        self._rested = 0.0
 
     def start(self) -> None:
         """Start the keeper without waiting for it. Whatever goes wrong is found again by `acquire`."""
@@ -140,15 +143,13 @@ class Pool:
         return self._keeper
 
     def acquire(self) -> WardenLink:
-        while self._idle:
-            try:
-                warden = self._idle.pop()
-            except IndexError:
-                break
-            if warden.is_alive():
-                return warden
-            warden.link.close()
         with self._lock:
+            # A warden that has just replied is still building its next cell, so calls in a row take turns at two.
+            while len(self._idle) > (busy := time.monotonic() < self._rested):
+                warden = self._idle.pop(-1 - busy)
+                if warden.is_alive():
+                    return warden
+                warden.link.close()
             keeper = self._running()
             try:
                 host = keeper.host()
@@ -160,6 +161,7 @@ class Pool:
 
     def release(self, warden: WardenLink, reusable: bool = True) -> None:
         if reusable and self._keeper and len(self._idle) < _MOST_IDLE:
+            self._rested = time.monotonic() + _BUILD_SECONDS
             self._idle.append(warden)
         else:
             warden.link.finish()

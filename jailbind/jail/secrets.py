@@ -62,6 +62,7 @@ class Secrecy:
         self.hide = hide
         self._hidden = compile_globs(hide).fullmatch if hide else None
         self._revealed = compile_globs(reveal).fullmatch if reveal else None
+        self.hides = functools.lru_cache(4096)(self._hides)
 
     def among(self, folder: str, names: Collection[str]) -> list[str]:
         """The hidden ones of a folder's files. `folder` is relative, and empty or ends with a slash."""
@@ -75,7 +76,7 @@ class Secrecy:
                 found.update(name for name in names if self._hidden(folder + name))
         return [name for name in found if not (self._revealed and self._revealed(folder + name))]
 
-    def hides(self, path: str) -> bool:
+    def _hides(self, path: str) -> bool:
         folder, slash, name = path.rpartition("/")
         return bool(self.among(folder + slash, (name,)))
 

@@ -20,7 +20,7 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# Always granted and never notified. The launcher makes these calls with the GIL held, and a signal can fail
+# Always granted and never notified. A filter thread makes these calls with the GIL held, and a signal can fail
 # a notified call with EINTR, which shells do not expect of close or pipe. clone is here for threads only.
 FLOOR = _names("""
     brk mmap munmap mremap mprotect madvise futex clone exit exit_group close pipe pipe2 gettid rseq

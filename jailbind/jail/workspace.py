@@ -76,6 +76,7 @@ class Workspace:
         self.protected = {os.path.realpath(p) for p in (*protected, *_own_installation(self.root))}
         if any(beneath(self.root, path) for path in self.private):
             raise JailbindError(f"{self.root} cannot be a workspace: it lies among jailbind's own files")
+        self._private_prefixes = tuple(f"{path}/" for path in self.private)
         self._listings: dict[str, Folder] = {}
         self.reset()
 
@@ -132,7 +133,7 @@ class Workspace:
     def conceals(self, path: str, secrecy: Secrecy, links: int = 1) -> bool:
         """Whether a resolved path in the workspace is hidden. Only a hard link makes this search the tree."""
         relative = path[len(self.root) + 1 :]
-        if enters_git(relative) or any(beneath(path, mine) for mine in self.private):
+        if enters_git(relative) or f"{path}/".startswith(self._private_prefixes):
             return True
         parent = path
         while len(parent) > len(self.root):

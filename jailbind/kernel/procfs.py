@@ -2,7 +2,6 @@
 
 import os
 
-_PF_FORKNOEXEC = 0x40
 _HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
 
 
@@ -34,11 +33,6 @@ def parent(pid: int) -> int:
 def group(pid: int) -> int:
     fields = _stat(pid)
     return int(fields[2]) if fields else 0
-
-
-def stopped_before_exec(pid: int) -> bool:
-    fields = _stat(pid)
-    return bool(fields) and fields[0] == b"T" and bool(int(fields[6]) & _PF_FORKNOEXEC)
 
 
 def children(pid: int) -> list[int]:

@@ -1,49 +1,104 @@
-"""posix_spawn through ctypes. os.posix_spawn keeps the GIL, and the child's exec waits for the warden."""
+"""A child process that is made ahead of its call, and waits just short of its confinement and its exec.
+
+Like posix_spawn's child it shares our memory until it execs, so there is no copy to make or to tear down, and
+it must run no Python. It runs a fixed list of raw syscalls instead: each is a call of libc's `syscall`, and
+makecontext(3) links each to the next. The list cannot branch, so the child does not stop at a failure. It is
+its filter that holds it at the exec, and the warden that checks `error()` before letting it through.
+"""
 
 import ctypes
 import os
+import struct
 
-from jailbind.kernel.libc import libc
+from jailbind.kernel.libc import checked, libc
 
-_SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
-_Opaque = ctypes.c_uint64 * 64  # Larger than any C library's attribute or file-action structure.
+_SETSID, _DUP3, _READ, _CHDIR, _EXECVE, _EXIT_GROUP, _CONTEXT_BYTES = {
+    "x86_64": (112, 292, 0, 80, 59, 231, 1024),
+    "aarch64": (157, 24, 63, 49, 221, 94, 4608),
+}.get(os.uname().machine, (0,) * 7)
+_CLOSE_RANGE, _LANDLOCK_RESTRICT_SELF = 436, 446
+# No exit signal until it execs, so a plain wait() overlooks a child that is still waiting.
+_CLONE_VM_SETTLS = 0x100 | 0x80000
 
+_STACK_BYTES = 512
+_STEP_BYTES = _CONTEXT_BYTES + _STACK_BYTES
+_MOST_STEPS = 12
+# uc_link and uc_stack, which follow uc_flags on both architectures.
+_LINK_AND_STACK = struct.Struct("=QQ8xQ")
 
-def _done(error: int) -> None:
-    if error:
-        raise OSError(error, os.strerror(error))
-
-
-def _attributes() -> "ctypes.Array[ctypes.c_uint64]":
-    attributes = _Opaque()
-    _done(libc.posix_spawnattr_init(attributes))
-    _done(libc.posix_spawnattr_setsigdefault(attributes, b"\xff" * 128))
-    _done(libc.posix_spawnattr_setsigmask(attributes, bytes(128)))
-    _done(libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID))
-    return attributes
-
-
-_ATTRIBUTES = _attributes()
+_Word = ctypes.c_ulong
+SUPPORTED = bool(_SETSID) and hasattr(libc, "makecontext")
+if SUPPORTED:
+    # These return at once, so they keep the GIL.
+    _quick = ctypes.PyDLL(None)
+    _makecontext = _quick.makecontext
+    _makecontext.argtypes, _makecontext.restype = [_Word, _Word, ctypes.c_int, *[_Word] * 4], None
+    _SYSCALL = ctypes.cast(libc.syscall, ctypes.c_void_p).value
+    libc.clone.argtypes = [ctypes.c_void_p, _Word, ctypes.c_int, *[_Word] * 4]
+    # The child gets thread-local storage of its own, all zeros, with room for errno on either side.
+    _quick.pthread_self.restype = _quick.__errno_location.restype = _Word
+    _TLS_HALF = (abs(_quick.__errno_location() - _quick.pthread_self()) + 4096) & ~63
+    _UNTOUCHED = bytes(2 * _TLS_HALF)
+    _blank = ctypes.create_string_buffer(_STEP_BYTES)
+    checked(_quick.getcontext(_blank))
+    # One more, as the stack that the child starts on.
+    _BLANK_STEPS = _blank.raw * (_MOST_STEPS + 1)
+    _Steps, _Storage = ctypes.c_char * len(_BLANK_STEPS), ctypes.c_char * len(_UNTOUCHED)
 
 
 def strings(items: list[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
     return (ctypes.c_char_p * (len(items) + 1))(*items)
 
 
-class Spawn:
-    """Starts a program in a session of its own, with default signal handling."""
+class Child:
+    """Keep this object until the child has execed or been reaped: the child runs on its memory."""
 
-    def __init__(self, stdio: tuple[int, int, int], cwd: bytes, env: list[bytes]) -> None:
-        self._env = strings(env)
-        self._pid = ctypes.pointer(ctypes.c_int())
-        self._actions = _Opaque()
-        _done(libc.posix_spawn_file_actions_init(self._actions))
-        for target, fd in enumerate(stdio):
-            _done(libc.posix_spawn_file_actions_adddup2(self._actions, fd, target))
-        _done(libc.posix_spawn_file_actions_addchdir_np(self._actions, cwd))
+    def __init__(self, stdio: tuple[int, int, int], ruleset: int, cwd: bytes, program: bytes) -> None:
+        self.pid = 0
+        self._steps = _Steps.from_buffer_copy(_BLANK_STEPS)
+        self._base = ctypes.addressof(self._steps)
+        self._storage = _Storage()
+        self._paths = ctypes.create_string_buffer(b"%s\0%s\0" % (cwd, program))
+        self._program = ctypes.addressof(self._paths) + len(cwd) + 1
+        self._waiting, self._gate = os.pipe()
+        low, high = sorted((ruleset, self._waiting))
+        unused = ((3, low - 1), (low + 1, high - 1), (high + 1, 0xFFFFFFFF))
+        before_exec = [
+            (_SETSID, 0, 0, 0),
+            *[(_DUP3, fd, target, 0) for target, fd in enumerate(stdio)],
+            # A waiting child must not keep the warden's links, or another call's pipes, from closing.
+            *[(_CLOSE_RANGE, first, last, 0) for first, last in unused if first <= last],
+            (_READ, self._waiting, self._program + len(program) + 1, 1),
+            (_CHDIR, ctypes.addressof(self._paths), 0, 0),
+            (_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0),
+        ]
+        self._exec_step = len(before_exec)
+        # Until `release` fills it in, the exec's step is an exit: a warden that dies opens the gate too.
+        for index, step in enumerate([*before_exec, *[(_EXIT_GROUP, 125, 0, 0)] * 2]):
+            self._set(index, *step)
 
-    def start(self, program: bytes, argv: "ctypes.Array[ctypes.c_char_p]") -> None:
-        _done(libc.posix_spawn(self._pid, program, self._actions, _ATTRIBUTES, argv, self._env))
+    def _set(self, index: int, number: int, first: int, second: int, third: int) -> None:
+        context = self._base + index * _STEP_BYTES
+        stack = context + _CONTEXT_BYTES
+        _LINK_AND_STACK.pack_into(self._steps, index * _STEP_BYTES + 8, context + _STEP_BYTES, stack, _STACK_BYTES)
+        _makecontext(context, _SYSCALL, 4, number, first, second, third)
+
+    def start(self) -> None:
+        """Create the process. It inherits the calling thread's seccomp filter."""
+        stack, storage = self._base + len(_BLANK_STEPS), ctypes.addressof(self._storage) + _TLS_HALF
+        self.pid = checked(libc.clone(libc.setcontext, stack, _CLONE_VM_SETTLS, self._base, 0, storage, 0))
+
+    def release(self, argv: list[bytes], env: "ctypes.Array[ctypes.c_char_p]") -> None:
+        """Let the child enforce its ruleset as that now stands, and ask for its exec."""
+        self._vectors = strings(argv), env
+        self._set(self._exec_step, _EXECVE, self._program, *map(ctypes.addressof, self._vectors))
+        os.write(self._gate, b"\0")
+
+    def error(self) -> int:
+        """The errno of the last step that failed, or 0. Nothing else writes to the child's storage."""
+        storage = self._storage.raw
+        return 0 if storage == _UNTOUCHED else max(storage)
 
     def close(self) -> None:
-        libc.posix_spawn_file_actions_destroy(self._actions)
+        os.close(self._waiting)
+        os.close(self._gate)

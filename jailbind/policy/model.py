@@ -1,8 +1,8 @@
 """A loaded policy. Nothing in it can be changed."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -26,11 +26,11 @@ class Argument:
     items: Literal["string", "integer", "enum", "path"] | None = None
     max_items: int | None = None
 
-    @property
+    @cached_property
     def required(self) -> bool:
         return not self.optional and self.default is None
 
-    @property
+    @cached_property
     def kind(self) -> str:
         """The type of one value: for a list, of each item."""
         return (self.items or "string") if self.type == "list" else self.type
@@ -38,8 +38,16 @@ class Argument:
 
 # Literal text at the even indexes, and the names of arguments at the odd ones.
 Template = tuple[str, ...]
-# Groups of words. A group that names an absent argument is left out whole.
-Command = tuple[tuple[Template, ...], ...]
+
+
+class Group(NamedTuple):
+    """Words that are left out together when an argument that they name is absent."""
+
+    words: tuple[Template, ...]
+    names: tuple[str, ...]
+
+
+Command = tuple[Group, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,11 +92,3 @@ class Policy:
     tools: tuple[Tool, ...]
     reserved: tuple[Reserved, ...]
     profiles: tuple[Profile, ...]
-
-
-@functools.lru_cache(256)
-def profile_digest(profile: Profile) -> str:
-    import hashlib
-
-    fields = {name: sorted(value) if isinstance(value, frozenset) else value for name, value in vars(profile).items()}
-    return hashlib.sha256(ascii(fields).encode()).hexdigest()

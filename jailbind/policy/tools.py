@@ -8,7 +8,7 @@ from jailbind.errors import Refusal
 from jailbind.jail.spec import GIT_EXCLUDES, PLACES, Confinement, Profile
 from jailbind.places import beneath
 from jailbind.policy import templates, values
-from jailbind.policy.model import Argument, Command, Template, Tool
+from jailbind.policy.model import Argument, Command, Group, Template, Tool
 from jailbind.policy.parsing import Notes
 from jailbind.policy.written import ToolTable, Words, given
 from jailbind.warden.protocol import SCRATCH
@@ -92,19 +92,20 @@ def _check_positions(words: list[Template], key: str, table: ToolTable, notes: N
 
 def _command(written: tuple[Words, ...], key: str, table: ToolTable, notes: Notes) -> Command:
     groups = [(entry,) if isinstance(entry, str) else entry for entry in written]
-    command = tuple(tuple(_template(word, key, table, notes) for word in group) for group in groups)
+    parsed = [tuple(_template(word, key, table, notes) for word in group) for group in groups]
+    command = tuple(Group(words, tuple({n: 0 for word in words for n in templates.names(word)})) for words in parsed)
     if not written or not isinstance(written[0], str):
         notes.add(key, 'must start with the program, as in ["cat", "--", "{path}"]')
     elif not notes.has(key):
-        _check_positions([word for group in command for word in group], key, table, notes)
+        _check_positions([word for words in parsed for word in words], key, table, notes)
     for group in command:
-        if sum(table.args[name].type == "list" for name in _used((group,)) if name in table.args) > 1:
+        if sum(table.args[name].type == "list" for name in group.names if name in table.args) > 1:
             notes.add(key, "one word or group names two lists; give each its own")
     return command
 
 
 def _used(command: Command) -> set[str]:
-    return {name for group in command for word in group for name in templates.names(word)}
+    return {name for group in command for name in group.names}
 
 
 def _check_writes(table: ToolTable, profile: Profile, notes: Notes) -> None:
@@ -149,16 +150,16 @@ def compile_tool(intent: str, table: ToolTable, profile: Profile | None, notes: 
             notes.under("args").add(name, f"is never used; put {{{name}}} in argv or stdin, or remove it")
     if profile:
         _check_writes(table, profile, notes)
-        if not profile.scratch and any(SCRATCH in "".join(word) for group in argv or () for word in group):
+        if not profile.scratch and any(SCRATCH in "".join(word) for group in argv or () for word in group.words):
             notes.add("argv", f"profile {profile.name!r} has no {{scratch}}; extend it with scratch = true")
-    if not (profile and argv and argv[0]):
+    if not (profile and argv and argv[0].words):
         return None
 
     def confine(command: Command) -> Confinement:
         return Confinement(
             name=intent,
             profile=profile,
-            program=command[0][0][0],
+            program=command[0].words[0][0],
             cwd=os.path.normpath(table.cwd),
             timeout=table.timeout,
             sha256=table.sha256 and table.sha256.lower(),
@@ -172,7 +173,7 @@ def compile_tool(intent: str, table: ToolTable, profile: Profile | None, notes: 
         gate="open" if table.gate == "open" or (table.gate is None and not table.mutating) else "human",
         confinement=confine(argv),
         argv=argv,
-        bare=(confine(bare), bare) if bare and bare[0] else None,
+        bare=(confine(bare), bare) if bare and bare[0].words else None,
         stdin=stdin,
         parameters=tuple(arguments.items()),
     )

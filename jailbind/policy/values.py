@@ -94,7 +94,7 @@ def validate(parameters: tuple[tuple[str, Argument], ...], args: object) -> dict
     """The arguments that the call gave, checked and in their own types. Defaults are not filled in."""
     if args is None or (isinstance(args, str) and not args):
         args = {}
-    if not isinstance(args, dict | Mapping):
+    if not (type(args) is dict or isinstance(args, Mapping)):
         raise Refusal("invalid_arguments", "the arguments must be an object")
     values, declared = {}, 0
     for name, argument in parameters:

@@ -79,4 +79,4 @@ class PolicyFile:
 
 def given(table: Any) -> dict[str, Any]:
     """The keys of a table that have a value."""
-    return {key: value for key, value in vars(table).items() if value is not None}
+    return {key: value for key in table.__dataclass_fields__ if (value := getattr(table, key)) is not None}

@@ -31,7 +31,8 @@ def _meets(args: tuple[int, ...], conditions: tuple[Condition, ...]) -> bool:
 
 
 class Broker:
-    def __init__(self, cell: Cell) -> None:
+    def __init__(self, cell: Cell, spares: set[int]) -> None:
+        self._spares = spares
         self._cell = cell
         self._filter = cell.plan["filter"]
         self._denied: dict[str, int] = {}
@@ -79,7 +80,7 @@ class Broker:
         elif name in _SOCKET_CALLS:
             _SOCKET_CALLS[name](self.loopback(), notice)
         elif name in targets.CALLS:
-            targets.aim(notice, name)
+            targets.aim(notice, name, self._spares)
         elif name in ("execve", "execveat"):
             self._note_program(notice, name)
             notice.proceed()  # Landlock decides what can be executed.

@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 import _thread
+import errno
 import os
-import select
 import time
 
-from jailbind.kernel import procfs
 from jailbind.kernel.seccomp import Notice
 from jailbind.warden import reaping
 from jailbind.warden.broker import Broker
-from jailbind.warden.launch import Launch, fork_into
+from jailbind.warden.launch import fork_into
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import resource
-    from collections.abc import Callable
     from typing import Any
 
     from jailbind.warden.cell import Cell
-    from jailbind.warden.launch import FilterThread
     from jailbind.warden.protocol import Request
     from jailbind.warden.serve import Warden
 
-_SIGCONT, _SIGSTOP, _SIGXCPU = 18, 19, 24
+_SIGXCPU = 24
 # A call that lasts this long is watched by the keeper, and has its orphans reaped at this pace.
 _TICK = 0.02
-_LONGEST_START_MS = 30_000
 
 
 class _Ended(Exception):
@@ -35,104 +31,61 @@ class _Ended(Exception):
 
 
 class Call:
-    def __init__(self, warden: Warden, cell: Cell, threads: FilterThread | None, request: Request) -> None:
+    def __init__(self, warden: Warden, cell: Cell, request: Request) -> None:
+        self.began = time.monotonic()
         self.warden = warden
         self.cell = cell
         self.plan = cell.plan
-        self.threads = threads
         self.request = request
-        self.broker = Broker(cell)
-        self.pid = 0
-        self.launch: Launch | None = None
+        self.broker = Broker(cell, warden.spares)
+        self.launched = False
         self.used: list[resource.struct_rusage] = []
         self.watched = False
         self.relays: list[_thread.LockType] = []
-        self.began = time.monotonic()
-        self.deadline = self.began + self.plan["timeout"]
 
-    def run(self, meanwhile: Callable[[], None]) -> dict[str, Any]:
+    def run(self) -> dict[str, Any]:
         outcome = reason = None
         try:
             self._start()
-            meanwhile()
             self._supervise()
         except _Ended as end:
             outcome, reason = end.args
         except OSError as error:
-            outcome, reason = "setup_failed", error.strerror
+            outcome, reason = "lost" if self.launched else "setup_failed", error.strerror
         return self._report(outcome, reason)
 
     def _start(self) -> None:
         cell, request = self.cell, self.request
-        if self.warden.agent.fds:
-            cell.feed(self.warden.agent.fds.pop())
-        elif request["stdin"]:
-            cell.feed_bytes(request["stdin"])
         for rule in request["rules"]:
             cell.grant(rule)
         if self.plan["hosts"]:
             cell.announce_proxy(self.broker.loopback().start_proxy(self.plan["hosts"]))
         argv = cell.fill_in(request["argv"])
-        if self.threads:
-            self._start_from_thread(self.threads, argv)
-        else:
-            self.pid = fork_into(cell, argv)
+        if cell.child:
+            cell.child.release(argv, cell.envp)
         if request["live"]:
             self._relay_output()
+        # The agent writes the `started` receipt meanwhile. Nothing is let through before it says that it has.
+        if self.warden.agent.receive() is None:
+            raise _Ended("cancelled", None)
+        self.began = time.monotonic()
+        if not cell.child:
+            cell.adopt(fork_into(cell, argv))
+            self.launched = True
 
-    def _start_from_thread(self, threads: FilterThread, argv: list[bytes]) -> None:
-        poller = select.poll()
-        poller.register(threads.listener, select.POLLIN)
-        poller.register(self.warden.alarm, select.POLLIN)
-        names = self.plan["filter"]["names"]
-        self.launch = launch = Launch(self.cell, argv)
-        threads.start(launch)
-        # Until the first execve is let through, only our own code runs under the filter.
-        while True:
-            ready = poller.poll(_LONGEST_START_MS)
-            if not ready or ready[0][0] != threads.listener:
-                raise _Ended("setup_failed", launch.error or "the tool's process never reached its program")
-            notice = Notice(threads.listener)
-            if names.get(notice.number) == "execve":
-                break
-            notice.proceed()
-        self.pid = notice.tid
+    def _answer(self) -> None:
         try:
-            self.cell.limit(self.pid)
-        except OSError as error:
-            notice.answer(error.errno or 1)
-            raise
-        if not self.plan["filter"]["signals"]:
-            notice.proceed()
-            return
-        # The launcher shares the tool's Landlock domain, so through it the tool could signal the warden.
-        # The tool is stopped at its first instruction, until the launcher has left the kernel.
-        os.kill(self.pid, _SIGSTOP)
-        notice.proceed()
-        self._await_launcher(threads, launch)
-        if not launch.error:
-            while os.access(f"/proc/self/task/{launch.tid}", os.F_OK):
-                os.sched_yield()
-            os.kill(self.pid, _SIGCONT)
-
-    def _await_launcher(self, threads: FilterThread, launch: Launch) -> None:
-        while not launch.done.acquire(timeout=0.002):
-            # After a failed exec the child is stopped, or the launcher waits for us to let it reap.
-            if self.pid and procfs.stopped_before_exec(self.pid):
-                os.kill(self.pid, _SIGCONT)
-            poller = select.poll()
-            poller.register(threads.listener, select.POLLIN)
-            if poller.poll(0):
-                self._answer(threads)
-        launch.done.release()
-
-    def _answer(self, threads: FilterThread) -> None:
-        try:
-            notice = Notice(threads.listener)
-            if notice.tid in threads.tids:
-                notice.proceed()
-            else:
+            notice = Notice(self.cell.listener)
+            if self.launched and notice.tid not in self.warden.spares:
                 self.broker.decide(notice)
+            elif self.plan["filter"]["names"].get(notice.number) != "execve":
+                notice.proceed()  # Our own set-up: no tool's code has run in this process yet.
+            elif notice.tid == self.cell.pid and not self.cell.setup_error():
+                # The one way for a tool to start: every step of its confinement has succeeded.
+                notice.proceed()
+                self.launched = True
+            else:
+                notice.answer(self.cell.setup_error() or errno.EPERM)
         except FileNotFoundError:
             pass  # The caller was killed, or interrupted by a signal.
 
@@ -153,40 +106,33 @@ class Call:
                 done.release()
 
         for number in (0, 1):
+            self.cell.poller.unregister(self.cell.streams[number].source)
             done = _thread.allocate_lock()
             done.acquire()
             _thread.start_new_thread(relay, (number, done))
             self.relays.append(done)
 
     def _supervise(self) -> None:
-        warden, threads = self.warden, self.threads
-        streams = {} if self.relays else {stream.source: stream for stream in self.cell.streams}
-        listener = threads.listener if threads else -1
-        exited = os.pidfd_open(self.pid)
-        poller = select.poll()
-        for fd in (*streams, exited, warden.agent.fd, warden.keeper.fd):
-            poller.register(fd, select.POLLIN)
-        if threads:
-            poller.register(listener, select.POLLIN)
-        wake = min(self.began + _TICK, self.deadline)
-        try:
-            while True:
-                if (now := time.monotonic()) >= wake:
-                    self._tick(now)
-                    wake = min(now + _TICK, self.deadline)
-                for fd, _ in poller.poll((wake - now) * 1000):
-                    if threads and fd == listener:
-                        self._answer(threads)
-                    elif fd in streams:
-                        streams[fd].read()
-                    elif fd == exited:
-                        return
-                    elif fd == warden.agent.fd:
-                        raise _Ended("cancelled", None)
-                    else:
-                        self._hear_keeper()
-        finally:
-            os.close(exited)
+        cell = self.cell
+        deadline = self.began + self.plan["timeout"]
+        wake = min(self.began + _TICK, deadline)
+        while True:
+            if (now := time.monotonic()) >= wake:
+                if now >= deadline:
+                    raise _Ended("timeout", None)
+                self._tick()
+                wake = min(now + _TICK, deadline)
+            for fd, _ in cell.poller.poll((wake - now) * 1000):
+                if fd == cell.listener:
+                    self._answer()
+                elif fd in cell.sources:
+                    cell.sources[fd].read()
+                elif fd == cell.exited:
+                    return
+                elif fd == self.warden.agent.fd:
+                    raise _Ended("cancelled", None)
+                else:
+                    self._hear_keeper()
 
     def _hear_keeper(self) -> None:
         while message := self.warden.keeper.receive():
@@ -205,48 +151,49 @@ class Call:
         except OSError:
             pass  # Its absence shows as the end of the link.
 
-    def _tick(self, now: float) -> None:
-        if now >= self.deadline:
-            raise _Ended("timeout", None)
+    def _tick(self) -> None:
         if not self.watched:
             self.watched = True
-            self._tell_keeper((self.warden.calls, self.plan["limits"], self.cell.private, self._room()))
-        while (orphan := reaping.exited_child()) not in (0, self.pid):
+            self._tell_keeper(
+                (self.warden.calls, self.plan["limits"], self.cell.private, self._room(), self.warden.spares)
+            )
+        while (orphan := reaping.exited_child()) and orphan != self.cell.pid:
             self.used.append(reaping.reap(orphan)[1])
 
-    def _end_tree(self) -> int | None:
+    def _end_tree(self, exited: bool) -> int | None:
         """Leave no process. Returns the tool's wait status, if it ran."""
         status = None
-        if self.launch and self.threads:
-            # First, because after a failed exec the launcher reaps the child itself.
-            self._await_launcher(self.threads, self.launch)
-            if self.launch.error:
-                os.eventfd_read(self.warden.alarm)
-                self.pid = 0
-        if self.pid:
-            reaping.kill(self.pid)
-            status, used = reaping.reap(self.pid)
+        if self.cell.pid:
+            if not exited:
+                reaping.kill(self.cell.pid)
+            status, used = reaping.reap(self.cell.pid)
             self.used.append(used)
-        self.used += reaping.end_children()
-        return status
+        self.used += reaping.end_children(self.warden.spares)
+        return status if self.launched and not self.cell.setup_error() else None
+
+    def _finish_output(self) -> None:
+        """Take what is left in the pipes, now that nothing can write to them."""
+        cell = self.cell
+        for stream, relay in zip(cell.streams, self.relays, strict=False):
+            stream.close_sink()
+            relay.acquire()
+        while ready := [fd for fd, _ in cell.poller.poll(0) if fd in cell.sources]:
+            for fd in ready:
+                cell.sources[fd].read()
 
     def _report(self, outcome: str | None, reason: str | None) -> dict[str, Any]:
-        status = self._end_tree()
+        status = self._end_tree(exited=outcome is None)
         wall = time.monotonic() - self.began
         if self.watched:
             self._tell_keeper(())
         report = self.broker.close()
-        for stream in self.cell.streams:
-            stream.close_sink()
-        for relay in self.relays:
-            relay.acquire()
-        for stream in self.cell.streams:
-            stream.drain()
+        self._finish_output()
         if self.request["collect"]:
             report["collected"] = self.cell.collect(self.request["collect"])
         left_in_scratch = self.cell.clear_scratch()
-        if self.launch and self.launch.error:
-            outcome, reason = "setup_failed", self.launch.error
+        if status is None and not outcome:
+            error = self.cell.setup_error()
+            outcome, reason = "setup_failed", os.strerror(error) if error else "the tool's process was killed"
         if status is not None:
             signal = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
             cpu = sum([used.ru_utime + used.ru_stime for used in self.used])
@@ -260,7 +207,8 @@ class Call:
         report["limit" if outcome == "limit" else "detail"] = reason
         report["wall_ms"] = round(wall * 1000, 3)
         report["stdout"], report["stderr"] = self.cell.streams[0].summary(), self.cell.streams[1].summary()
-        report["last"] = outcome in ("cancelled", "lost")
+        # After these the link may hold a message that was meant for this call.
+        report["last"] = outcome in ("cancelled", "lost", "setup_failed")
         return report
 
     def _limit_passed(self, signal: int | None, cpu: float, rss_kb: int, scratch: int) -> str | None:

@@ -1,15 +1,16 @@
-"""What one call runs in: a ruleset, scratch, pipes and an environment. It is built between calls."""
+"""What one call runs in: a ruleset, scratch, pipes and a waiting process. It is built between calls."""
 
 from __future__ import annotations
 
 import os
 import resource
+import select
 import stat
 
 from jailbind.kernel import landlock, procfs, rights
 from jailbind.kernel.libc import RESOLVE_NO_SYMLINKS, open_resolved
-from jailbind.kernel.spawn import Spawn
-from jailbind.warden import folders
+from jailbind.kernel.spawn import Child, strings
+from jailbind.warden import folders, reaping
 from jailbind.warden.output import Capture
 from jailbind.warden.protocol import PROXY, SCRATCH
 
@@ -17,6 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
+    from jailbind.warden.launch import FilterThread
     from jailbind.warden.protocol import Plan, Rule
 
 _SCRATCH, _PROXY = SCRATCH.encode(), PROXY.encode()
@@ -85,30 +87,62 @@ class Blueprint:
     def close(self) -> None:
         for fd, _ in self._opened or ():
             os.close(fd)
-        if self.spare:
-            self.spare.clear_scratch()
-            self.spare.close()
 
 
 class Cell:
-    def __init__(self, blueprint: Blueprint, scratch: bytes) -> None:
+    def __init__(self, blueprint: Blueprint, thread: FilterThread | None, scratch: bytes, stdin: int | None) -> None:
         self.plan = plan = blueprint.plan
         self.rlimits = blueprint.rlimits
         self.writable = list(blueprint.writable)
         self.granted: list[Rule] = []
-        self.ruleset = landlock.create_ruleset(*plan["landlock"])
-        blueprint.fill(self.ruleset)
+        self.listener = thread.listener if thread else -1
         self.scratch = scratch if plan["scratch"] else b""
         self.private = [path for path in (self.scratch, plan["copy"]) if path]
+        self.env = self.fill_in(plan["env"])
+        self.envp = strings(self.env)
+        self.pid = 0
+        self.child: Child | None = None
+        self.streams: tuple[Capture, ...] = ()
+        self.poller = select.poll()
+        self._fds = [os.open(os.devnull, os.O_RDONLY) if stdin is None else stdin]
+        try:
+            self._build(blueprint, thread)
+        except OSError:
+            self.discard()
+            raise
+
+    def _build(self, blueprint: Blueprint, thread: FilterThread | None) -> None:
+        plan = self.plan
+        self.ruleset = landlock.create_ruleset(*plan["landlock"])
+        self._fds.append(self.ruleset)
+        blueprint.fill(self.ruleset)
         if self.scratch:
-            os.mkdir(scratch, 0o700)
-            self.grant((scratch, rights.WRITE, 0))
-        self.stdin = os.open(os.devnull, os.O_RDONLY)
+            os.mkdir(self.scratch, 0o700)
+            self.grant((self.scratch, rights.WRITE, 0))
         keep = plan["limits"]["output_kb"] << 10
         self.streams = Capture(keep), Capture(keep)
-        self.stdio = self.stdin, self.streams[0].sink, self.streams[1].sink
-        self.env = self.fill_in(plan["env"])
-        self.spawn = Spawn(self.stdio, plan["cwd"], self.env)
+        self.stdio = self._fds[0], self.streams[0].sink, self.streams[1].sink
+        self.sources = {stream.source: stream for stream in self.streams}
+        for fd in self.sources:
+            self.poller.register(fd, select.POLLIN)
+        if thread:
+            self.child = Child(self.stdio, self.ruleset, plan["cwd"], plan["program"])
+            thread.start(self.child)
+            self.adopt(self.child.pid)
+            self.limit(self.pid)
+            self.poller.register(self.listener, select.POLLIN)
+
+    def adopt(self, pid: int) -> None:
+        self.pid = pid
+        self.exited = os.pidfd_open(pid)
+        self._fds.append(self.exited)
+        self.poller.register(self.exited, select.POLLIN)
+
+    def setup_error(self) -> int:
+        return self.child.error() if self.child else 0
+
+    def has_died(self) -> bool:
+        return bool(self.pid) and (self.exited, select.POLLIN) in self.poller.poll(0)
 
     def fill_in(self, words: list[bytes]) -> list[bytes]:
         return [word.replace(_SCRATCH, self.scratch) for word in words] if self.scratch else words
@@ -123,22 +157,9 @@ class Cell:
         if rule[1] & rights.TRUNCATE:
             self.writable.append(rule[0])
 
-    def feed(self, fd: int) -> None:
-        """Make `fd` the tool's standard input, and close it."""
-        os.dup2(fd, self.stdin, inheritable=False)
-        os.close(fd)
-
-    def feed_bytes(self, data: bytes) -> None:
-        fd = os.memfd_create("stdin")
-        with open(fd, "wb", closefd=False) as file:
-            file.write(data)
-            file.seek(0)
-        self.feed(fd)
-
-    def announce_proxy(self, address: str) -> None:
-        self.env = [word.replace(_PROXY, address.encode()) for word in self.env]
-        self.spawn.close()
-        self.spawn = Spawn(self.stdio, self.plan["cwd"], self.env)
+    def announce_proxy(self, url: str) -> None:
+        self.env = [word.replace(_PROXY, url.encode()) for word in self.env]
+        self.envp = strings(self.env)
 
     def limit(self, pid: int) -> None:
         for kind, values in self.rlimits:
@@ -161,9 +182,18 @@ class Cell:
     def clear_scratch(self) -> int:
         return folders.remove(self.scratch) if self.scratch else 0
 
+    def discard(self) -> None:
+        """Take down a cell that was never used."""
+        if self.pid:
+            reaping.kill(self.pid)
+            reaping.reap(self.pid)
+        self.clear_scratch()
+        self.close()
+
     def close(self) -> None:
-        self.spawn.close()
-        os.close(self.ruleset)
-        os.close(self.stdin)
+        for fd in self._fds:
+            os.close(fd)
         for stream in self.streams:
             stream.close()
+        if self.child:
+            self.child.close()

@@ -7,7 +7,7 @@ import errno
 import os
 from _queue import SimpleQueue
 
-from jailbind.kernel import landlock, libc, rights, seccomp
+from jailbind.kernel import landlock, libc, rights, seccomp, spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,11 +53,13 @@ def probe(folder: str) -> Host:
         return host
     if not host["landlock"][0] & rights.REFER:
         host["problem"] = "Landlock ABI 1 cannot move files between folders; use Linux 6.1 or later"
+    elif not spawn.SUPPORTED:
+        host["problem"] = "jailbind needs glibc, on x86_64 or aarch64"
     elif listener is None:
-        host["problem"] = "seccomp filters cannot be loaded here; jailbind needs them, on x86_64 or aarch64"
+        host["problem"] = "seccomp filters cannot be loaded here; use a kernel or container that allows them"
     elif not os.path.exists(f"/proc/self/task/{os.getpid()}"):
         host["problem"] = "/proc is missing or belongs to another PID namespace; mount it"
     elif listener:
-        # Only the thread launch ever shares a Landlock domain with a tool.
+        # Landlock already keeps tools out of our memory. An outer jail, which has the listener, forbids this.
         libc.become_undumpable()
     return host

@@ -123,7 +123,7 @@ class Keeper:
             if not ward.link.pending:
                 return
         del self.wards[ward.link.fd]
-        reaping.end_children(spare={other.pid for other in self.wards.values()})
+        reaping.end_children(wardens={other.pid for other in self.wards.values()})
         for name in os.listdir(self.folder):
             if name.startswith(ward.prefix):
                 folders.remove(f"{self.folder}/{name}")

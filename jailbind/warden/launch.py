@@ -1,95 +1,71 @@
-"""Starting a tool in its cell: from a thread where the filter has a listener, else from a forked child."""
+"""Making a tool's process: under a filter that is already loaded, or else by a fork that loads its own."""
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
 import _thread
 import os
+import select
 from _queue import SimpleQueue
 
 from jailbind.kernel import landlock, seccomp
-from jailbind.kernel.spawn import strings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from jailbind.kernel.spawn import Child
     from jailbind.warden.cell import Cell
 
 
-class Launch:
-    """One start of one tool. `done` is released, and `error` set if need be, when the launcher has finished."""
-
-    def __init__(self, cell: Cell, argv: list[bytes]) -> None:
-        self.cell = cell
-        self.argv = strings(argv)
-        self.tid = 0
-        self.error: str | None = None
-        self.done = _thread.allocate_lock()
-        self.done.acquire()
-
-
 class FilterThread:
-    """Loads a filter once, and starts a launcher thread under it for each call.
+    """Loads a filter once, for its children to inherit. Loading takes longer than a small tool runs.
 
-    These threads run Python under the filter. Whatever they call while they hold the GIL must be in the
-    filter's floor: the warden needs the GIL to answer a notification.
+    The thread runs Python under the filter. Whatever it calls while it holds the GIL must be in the filter's
+    floor, because the warden needs the GIL to answer a notification.
     """
 
-    def __init__(self, bpf: bytes, alarm: int) -> None:
-        self.tids: set[int] = set()
-        self._alarm = alarm
-        self._wanted: SimpleQueue[None] = SimpleQueue()
-        self._launches: SimpleQueue[Launch] = SimpleQueue()
-        self._ready = False
-        loaded: SimpleQueue[int | OSError] = SimpleQueue()
-        _thread.start_new_thread(self._supply, (bpf, loaded))
-        if isinstance(listener := loaded.get(), OSError):
-            raise listener
-        self.listener = listener
-        seccomp.wake_in_step(listener)
+    def __init__(self, bpf: bytes) -> None:
+        self._orders: SimpleQueue[Child] = SimpleQueue()
+        self._results: SimpleQueue[int | OSError] = SimpleQueue()
+        self._done = os.eventfd(0, os.EFD_CLOEXEC)
+        _thread.start_new_thread(self._serve, (bpf,))
+        self.listener = self._result()
+        seccomp.wake_in_step(self.listener)
+        self._poller = select.poll()
+        self._poller.register(self._done, select.POLLIN)
+        self._poller.register(self.listener, select.POLLIN)
 
-    def prepare(self) -> None:
-        if not self._ready:
-            self._ready = True
-            self._wanted.put(None)
+    def _result(self) -> int:
+        if isinstance(result := self._results.get(), OSError):
+            raise result
+        return result
 
-    def start(self, launch: Launch) -> None:
-        self.prepare()
-        self._ready = False
-        self._launches.put(launch)
-
-    def _supply(self, bpf: bytes, loaded: SimpleQueue[int | OSError]) -> None:
-        self.tids.add(_thread.get_native_id())
+    def _serve(self, bpf: bytes) -> None:
         try:
-            loaded.put(seccomp.load_with_listener(bpf))
+            self._results.put(seccomp.load_with_listener(bpf))
         except OSError as error:
-            loaded.put(error)
+            self._results.put(error)
             return
         while True:
-            self._wanted.get()
             try:
-                _thread.start_new_thread(self._launch, ())
-            except RuntimeError as error:
-                self._finish(self._launches.get(), str(error))
+                self._orders.get().start()
+                self._results.put(0)
+            except OSError as error:
+                self._results.put(error)
+            os.eventfd_write(self._done, 1)
 
-    def _launch(self) -> None:
-        tid = _thread.get_native_id()
-        self.tids.add(tid)
-        launch = self._launches.get()
-        launch.tid = tid
-        error = None
+    def start(self, child: Child) -> None:
+        """Call it only while no tool runs: all that asks the listener meanwhile is let through."""
+        self._orders.put(child)
+        while self._poller.poll()[0][0] == self.listener:
+            self.let_through()
+        os.eventfd_read(self._done)
+        self._result()
+
+    def let_through(self) -> None:
+        """Answer a set-up call of this thread's or of a waiting child's, which the profile need not grant."""
         try:
-            landlock.enforce(launch.cell.ruleset)
-            launch.cell.spawn.start(launch.cell.plan["program"], launch.argv)
-        except OSError as failure:
-            error = failure.strerror
-        self._finish(launch, error)
-        self.tids.discard(tid)
-
-    def _finish(self, launch: Launch, error: str | None) -> None:
-        if error:
-            launch.error = error
-            os.eventfd_write(self._alarm, 1)
-        launch.done.release()
+            seccomp.Notice(self.listener).proceed()
+        except FileNotFoundError:
+            pass
 
 
 def fork_into(cell: Cell, argv: list[bytes]) -> int:
@@ -104,9 +80,6 @@ def fork_into(cell: Cell, argv: list[bytes]) -> int:
             for target, fd in enumerate(cell.stdio):
                 os.dup2(fd, target)
             os.chdir(plan["cwd"])
-            for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
-                _signal.signal(number, _signal.SIG_DFL)
-            _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
             cell.limit(0)
             landlock.enforce(cell.ruleset)
             # Last, or every tool would need the calls above granted.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 from _hashlib import openssl_sha256
 
@@ -39,15 +38,6 @@ class Capture:
         """Read to the end, which comes once the tree is gone and `sink` is closed."""
         while data := self.read():
             forward(data)
-
-    def drain(self) -> None:
-        """Take what is left once the tree is gone."""
-        fcntl.fcntl(self.source, fcntl.F_SETFL, os.O_NONBLOCK)
-        try:
-            while self.read():
-                pass
-        except BlockingIOError:
-            pass
 
     def close_sink(self) -> None:
         if self.sink >= 0:

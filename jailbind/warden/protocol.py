@@ -31,8 +31,6 @@ if TYPE_CHECKING:
         brokered: frozenset[str]
         # Granted calls that are notified all the same, to be counted, with the conditions of their grant.
         observed: dict[str, tuple[Condition, ...]]
-        # Whether the kernel lets a tool send signals, leaving their reach to Landlock.
-        signals: bool
 
     class Plan(TypedDict):
         """The part of a call that its arguments do not change."""

@@ -12,39 +12,38 @@ if TYPE_CHECKING:
     from collections.abc import Container
 
 SIGKILL = 9
-_ANY_KIND = 0x40000000  # __WALL: also children that exit with a signal other than SIGCHLD.
+_ANY_KIND = 0x40000000  # __WALL: also a child that has not execed yet.
 
 
 def kill(child: int) -> None:
-    """Kill an unreaped child and the group that it leads. Until it is reaped, its number is no stranger's."""
+    """Kill an unreaped child and its group. Until it is reaped, neither number can be a stranger's."""
     os.kill(child, SIGKILL)
-    try:
-        os.killpg(child, SIGKILL)
-    except ProcessLookupError:
-        pass
+    # Any group but our own lies within a session that a tool's process began.
+    if (group := os.getpgid(child)) != os.getpgrp():
+        os.killpg(group, SIGKILL)
 
 
 def reap(child: int) -> tuple[int, resource.struct_rusage]:
     return os.wait4(child, _ANY_KIND)[1:]
 
 
-def exited_child() -> int:
-    """A child that waits to be reaped, or 0. Raises ChildProcessError when there is no child at all."""
-    info = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT | _ANY_KIND)
+def exited_child() -> int | None:
+    """A child that waits to be reaped; 0 if all still run; None if there are none. Spares are overlooked."""
+    try:
+        info = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return None
     return info.si_pid if info else 0
 
 
-def end_children(spare: Container[int] = ()) -> list[resource.struct_rusage]:
-    """Kill and reap children until only `spare` are left. Each death hands us that child's own children."""
+def end_children(spares: Container[int] = (), wardens: Container[int] = ()) -> list[resource.struct_rusage]:
+    """Kill and reap every child but these. Each death hands us that child's own children."""
     used: list[resource.struct_rusage] = []
-    while True:
-        try:
-            exited_child()
-        except ChildProcessError:
-            return used
-        victims = [child for child in procfs.children(os.getpid()) if child not in spare]
-        if spare and not victims:
-            return used
+    while exited_child() is not None:
+        victims = [child for child in procfs.children(os.getpid()) if child not in spares and child not in wardens]
+        if wardens and not victims:
+            break
         for child in victims:
             kill(child)
         used += [reap(child)[1] for child in victims]
+    return used

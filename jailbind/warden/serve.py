@@ -1,7 +1,8 @@
-"""A warden serves one call at a time, so every process beneath it belongs to that call."""
+"""A warden serves one call at a time, so every process beneath it, but for its spares, belongs to that call."""
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import os
 import select
 
@@ -16,78 +17,121 @@ if TYPE_CHECKING:
     from jailbind.warden.protocol import Filter, Link, Request
 
 
+def _plain_signals() -> None:
+    """A tool inherits what is blocked or ignored, while exec turns a handler back into the default."""
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(number, lambda *_: None)
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
+
+
+def _input_of(request: Request, agent: Link) -> int | None:
+    if agent.fds:
+        return agent.fds.pop()
+    if not request["stdin"]:
+        return None
+    fd = os.memfd_create("stdin")
+    with open(fd, "wb", closefd=False) as file:
+        file.write(request["stdin"])
+        file.seek(0)
+    return fd
+
+
 class Warden:
     def __init__(self, agent: Link, keeper: Link, scratch_prefix: str) -> None:
         self.agent = agent
         self.keeper = keeper
-        # A launcher that fails before its child has a pid has no other way to wake us.
-        self.alarm = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self.calls = 0
+        # The processes of the cells that are built for later calls. No tool may touch them.
+        self.spares: set[int] = set()
         self._scratch_prefix = os.fsencode(scratch_prefix)
         self._cells = 0
         self._blueprints: dict[int, Blueprint] = {}
         self._threads: dict[str, FilterThread] = {}
+        self._listeners: dict[int, FilterThread] = {}
+        self._poller = select.poll()
 
     def serve(self) -> None:
         libc.become_subreaper()
-        poller = select.poll()
-        poller.register(self.agent.fd, select.POLLIN)
-        poller.register(self.keeper.fd, select.POLLIN)
+        _plain_signals()
+        self._poller.register(self.keeper.fd, select.POLLIN)
+        self._poller.register(self.agent.fd, select.POLLIN)
         try:
-            while True:
-                if poller.poll()[-1][0] == self.keeper.fd:
-                    # A verdict on a call that has ended since, or the keeper's farewell.
-                    if self.keeper.receive() is None:
-                        return
-                elif (request := self.agent.receive()) is None or not self._serve_one(request):
-                    return
+            while self._serve_next():
+                pass
         except ConnectionError:
             pass
         finally:
-            reaping.end_children()
             for blueprint in self._blueprints.values():
-                blueprint.close()
+                self._retire(blueprint)
+            reaping.end_children()
 
-    def _serve_one(self, request: Request) -> bool:
+    def _serve_next(self) -> bool:
+        fd = self._poller.poll()[0][0]
+        if fd == self.agent.fd:
+            request = self.agent.receive()
+            return request is not None and self._serve_call(request)
+        if fd == self.keeper.fd:
+            # A verdict on a call that has ended since, or the keeper's farewell.
+            return self.keeper.receive() is not None
+        self._listeners[fd].let_through()
+        return True
+
+    def _serve_call(self, request: Request) -> bool:
         self.calls += 1
         try:
             blueprint = self._blueprint(request)
-            threads = self._filter_thread(blueprint.plan["filter"])
-            cell, blueprint.spare = blueprint.spare or self._cell(blueprint), None
+            stdin = _input_of(request, self.agent)
+            cell = (stdin is None and self._take_spare(blueprint)) or self._cell(blueprint, stdin)
         except OSError as error:
             self.agent.send({"outcome": "setup_failed", "detail": error.strerror, "last": True})
             return False
-        call = Call(self, cell, threads, request)
         try:
-            report = call.run(lambda: self._prepare(blueprint, threads))
+            report = Call(self, cell, request).run()
             self.agent.send(report)
         finally:
             cell.close()
+        if stdin is None and not (report["last"] or blueprint.plan["copy"]):
+            try:
+                blueprint.spare = self._cell(blueprint, None)
+                self.spares.add(blueprint.spare.pid)
+            except OSError:
+                pass  # The next call tries again, and reports it.
         return not report["last"]
+
+    def _take_spare(self, blueprint: Blueprint) -> Cell | None:
+        cell, blueprint.spare = blueprint.spare, None
+        if cell:
+            self.spares.discard(cell.pid)
+            if cell.has_died():
+                cell.discard()
+                return None
+        return cell
+
+    def _retire(self, blueprint: Blueprint) -> None:
+        if cell := self._take_spare(blueprint):
+            cell.discard()
+        blueprint.close()
 
     def _blueprint(self, request: Request) -> Blueprint:
         slot = request["slot"]
         if request["plan"]:
             if old := self._blueprints.pop(slot, None):
-                old.close()
+                self._retire(old)
             self._blueprints[slot] = Blueprint(request["plan"])
         return self._blueprints[slot]
 
     def _filter_thread(self, wanted: Filter) -> FilterThread | None:
         if wanted["listener"] and wanted["sha256"] not in self._threads:
-            self._threads[wanted["sha256"]] = FilterThread(wanted["bpf"], self.alarm)
+            thread = self._threads[wanted["sha256"]] = FilterThread(wanted["bpf"])
+            self._listeners[thread.listener] = thread
+            self._poller.register(thread.listener, select.POLLIN)
         return self._threads.get(wanted["sha256"])
 
-    def _cell(self, blueprint: Blueprint) -> Cell:
+    def _cell(self, blueprint: Blueprint, stdin: int | None) -> Cell:
         self._cells += 1
-        return Cell(blueprint, b"%s%x" % (self._scratch_prefix, self._cells))
-
-    def _prepare(self, blueprint: Blueprint, threads: FilterThread | None) -> None:
-        """Build the next call's cell while this call's tool runs."""
-        if not blueprint.plan["copy"]:
-            try:
-                blueprint.spare = self._cell(blueprint)
-            except OSError:
-                pass  # The next call tries again, and reports it.
-        if threads:
-            threads.prepare()
+        scratch = b"%s%x" % (self._scratch_prefix, self._cells)
+        cell = Cell(blueprint, self._filter_thread(blueprint.plan["filter"]), scratch, stdin)
+        cell.poller.register(self.agent.fd, select.POLLIN)
+        cell.poller.register(self.keeper.fd, select.POLLIN)
+        return cell

@@ -45,9 +45,9 @@ def _is_our_group(group: int) -> bool:
     return False
 
 
-def aim(notice: Notice, name: str) -> None:
+def aim(notice: Notice, name: str, spares: set[int]) -> None:
     target = notice.int32(CALLS[name])
-    if name == "setpriority" and notice.int32(0) != os.PRIO_PROCESS:
+    if abs(target) in spares or (name == "setpriority" and notice.int32(0) != os.PRIO_PROCESS):
         raise caller.Denied
     if not (_is_ours(target) if target > 0 else name == "kill" and target < -1 and _is_our_group(-target)):
         raise caller.Denied

@@ -48,12 +48,15 @@ def _unlinked_bytes(pids: list[int], roots: list[bytes]) -> int:
 
 
 class Watch:
-    def __init__(self, warden: int, call: int, limits: dict[str, int], roots: list[bytes], room: int) -> None:
+    def __init__(
+        self, warden: int, call: int, limits: dict[str, int], roots: list[bytes], room: int, spares: set[int]
+    ) -> None:
         self.call = call
         self._warden = warden
         self._limits = limits
         self._roots = roots
         self._room = room
+        self._spares = spares
         self._walk = folders.sizes(roots)
         self._used = 0
         self._due = 0.0
@@ -66,7 +69,7 @@ class Watch:
         if self.pause_ms():
             return None
         began = time.process_time()
-        limit = self._sample(procfs.descendants(self._warden))
+        limit = self._sample([pid for pid in procfs.descendants(self._warden) if pid not in self._spares])
         pause = (time.process_time() - began) / _DUTY
         self._due = time.monotonic() + min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         return limit
