@@ -12,7 +12,8 @@ from jailbind.policy.model import Policy, Reserved, Tool
 from jailbind.policy.parsing import Notes, parse, suggestion
 from jailbind.policy.profiles import fold
 from jailbind.policy.tools import compile_tool
-from jailbind.policy.written import PolicyFile, ProfileTable, ToolTable
+from jailbind.policy.written import PolicyFile, ToolTable
+from jailbind.policy.written_profile import ProfileTable
 
 # What every provider accepts as a function's name.
 _KEY = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch

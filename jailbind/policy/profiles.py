@@ -6,9 +6,10 @@ from typing import Any
 
 from jailbind.jail import secrets, syscalls, toolchains
 from jailbind.jail.spec import Profile
-from jailbind.policy import templates
+from jailbind.policy import hosts, templates
 from jailbind.policy.parsing import Notes, suggestion
-from jailbind.policy.written import ProfileTable, given
+from jailbind.policy.written import given
+from jailbind.policy.written_profile import ProfileTable
 
 _VARIABLE = re.compile(templates.NAME).fullmatch
 _LARGEST_LIMIT = 1 << 31
@@ -75,8 +76,6 @@ def _check_lists(table: ProfileTable, notes: Notes) -> None:
         for name in getattr(table, key):
             if not _VARIABLE(name):
                 notes.add(key, f"{name!r} is not a variable's name; use letters, digits and _")
-    if table.hosts:
-        notes.add("hosts", "is not enforced by this version; remove it")
 
 
 def _limits(table: ProfileTable, notes: Notes) -> dict[str, int]:
@@ -114,4 +113,6 @@ def fold(name: str, table: ProfileTable, parent: Profile | None, notes: Notes) -
     profile = dataclasses.replace(parent, **changes)
     if table.network == "loopback" or table.shm or table.workspace or table.scratch is False:
         _check_whole(profile, notes)
+    if table.hosts or table.network == "none":
+        hosts.check(profile, notes)
     return profile
