@@ -1,9 +1,21 @@
 """Checking a profile's `hosts`."""
 
+from importlib.util import find_spec
+
 from jailbind.jail.spec import Profile
 from jailbind.policy.parsing import Notes
+from jailbind.warden.proxy_rules import NEEDS_H11, parse_entry
 
 
 def check(profile: Profile, notes: Notes) -> None:
-    if profile.hosts:
-        notes.add("hosts", "is not enforced by this version; remove it")
+    if not profile.hosts:
+        return
+    for entry in profile.hosts:
+        try:
+            parse_entry(entry)
+        except ValueError as error:
+            notes.add("hosts", f"{entry!r} {error}")
+    if profile.network != "loopback" and not notes.has("network"):
+        notes.add("hosts", 'are reached through a proxy on loopback; set network = "loopback"')
+    if find_spec("h11") is None:
+        notes.add("hosts", NEEDS_H11)
