@@ -3,6 +3,7 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.binder import Binder as Binder
+    from jailbind.decorator import tool as tool
     from jailbind.errors import JailbindError as JailbindError
     from jailbind.errors import PolicyError as PolicyError
     from jailbind.receipts.verify import assert_receipts as assert_receipts
@@ -17,6 +18,7 @@ _HOMES = {
     "PolicyError": "errors",
     "Result": "result",
     "assert_receipts": "receipts.verify",
+    "tool": "decorator",
 }
 __all__ = list(_HOMES)
 

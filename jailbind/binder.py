@@ -2,9 +2,9 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import MappingProxyType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from jailbind.errors import JailbindError, Refusal
 from jailbind.jail.jail import Cancel, Jail, OnOutput, Ticket
@@ -17,6 +17,9 @@ from jailbind.policy.model import Policy, Tool
 from jailbind.receipts.log import Log
 from jailbind.recorder import Recorder
 from jailbind.result import Result
+
+if TYPE_CHECKING:
+    from jailbind.gate import Approver
 
 Path = str | os.PathLike[str]
 
@@ -38,9 +41,16 @@ class Binder:
         receipts: Path | None = None,
         allow: Iterable[int] | None = None,
         *,
+        approver: "Approver | None" = None,
+        tools: Sequence[Callable[..., Any]] = (),
         pool: Pool | None = None,
     ) -> None:
         self.policy = policy if isinstance(policy, Policy) else load_policy(resolve_root(workspace), policy)
+        if tools:
+            from jailbind.policy.functions import with_functions
+
+            self.policy = with_functions(self.policy, tools)
+        self.approver = approver
         self.allow = None if allow is None else _ids(allow)
         self.log = Log(receipts)
         self.workspace = Workspace(workspace, protected=self.policy.files, private=[self.log.path])
@@ -74,6 +84,7 @@ class Binder:
         args: object = None,
         *,
         halting: bool = False,
+        approver: "Approver | None" = None,
         on_output: OnOutput | None = None,
         cancel: Cancel | None = None,
         trace: Trace | None = None,
@@ -83,17 +94,20 @@ class Binder:
         A route that a model drives passes `halting`, so that an unknown intent ends the run.
         """
         self._jail.leave_parent()
-        recorder = Recorder(self.log, next(self._calls), intent)
+        recorder = Recorder(self.log, self._calls, intent)
         try:
-            tool, _, spec = self.check(intent, args)
-            if tool.gate == "human":
-                raise Refusal("approval_required", "a person must approve this call")
+            bound = self.check(intent, args)
             if trace:
-                spec = spec.traced(trace)
-            with self._prepare(spec) as ticket:
-                return recorder.run(
-                    ticket, tool.id, tool.mutating, self.policy.sha256, on_output=on_output, cancel=cancel
-                )
+                bound = bound._replace(spec=bound.spec.traced(trace))
+            tool = bound.tool
+            if tool.mutating or tool.gate != "open":
+                from jailbind.gate import Gate
+
+                options = {"on_output": on_output, "cancel": cancel}
+                asked = approver or self.approver
+                return Gate(bound, self.policy, self.workspace, self._prepare, recorder, asked, options).call()
+            with self._prepare(bound.spec) as ticket:
+                return recorder.run(ticket, tool.id, False, self.policy.sha256, on_output=on_output, cancel=cancel)
         except Refusal as refusal:
             if halting and refusal.code == "unknown_intent" and self.policy.on_unknown == "halt":
                 self.halted = True
@@ -105,6 +119,23 @@ class Binder:
 
         cancel = Cancel()
         return await in_thread(lambda: self.dispatch(intent, args, cancel=cancel, **options), cancel.cancel)
+
+    def tool_schemas(self, provider: str) -> list[dict[str, Any]]:
+        """The allowed tools, as "openai-chat", "openai-responses" or "anthropic" takes them."""
+        from jailbind.agent.providers import tool_schemas
+
+        return tool_schemas(self, provider)
+
+    def handle(self, response: object) -> list[dict[str, Any]]:
+        """Make the calls in a provider's response, and return the items to append to the conversation."""
+        from jailbind.agent.providers import handle
+
+        return handle(self, response)
+
+    async def ahandle(self, response: object) -> list[dict[str, Any]]:
+        from jailbind.agent.providers import ahandle
+
+        return await ahandle(self, response)
 
     def execute(
         self,
@@ -125,7 +156,7 @@ class Binder:
         # The dot keeps this cache apart from every intent's.
         name = f"exec.{os.path.basename(profile)}"
         confinement = Confinement(name=name, profile=found, program=argv[0], timeout=timeout, trace=trace)
-        recorder = Recorder(self.log, next(self._calls), None)
+        recorder = Recorder(self.log, self._calls, None)
         try:
             with self._prepare(JailSpec(confinement, list(argv), stdin_fd=stdin_fd)) as ticket:
                 return recorder.run(ticket, 0, bool(found.write), self.policy.sha256, on_output=on_output)

@@ -45,12 +45,14 @@ def private_dir(base: str, *names: str) -> str:
     return path
 
 
-def replace_file(path: str, content: bytes) -> None:
+def replace_file(path: str, content: bytes, mtime: float | None = None) -> None:
     """Write one of jailbind's own files so that readers see all of it or none."""
     partial = f"{path}.{os.urandom(6).hex()}.partial"
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(content)
+        if mtime:
+            os.utime(partial, (mtime, mtime))
         os.replace(partial, path)
     finally:
         if os.path.lexists(partial):

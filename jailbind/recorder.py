@@ -1,7 +1,7 @@
 """A call's receipts, around its run. Nothing runs unless its `started` line is in the log."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from jailbind.errors import ReceiptUnwritable, Refusal
@@ -28,15 +28,20 @@ def _stream(output: Output | None) -> dict[str, Any] | None:
 class Recorder:
     """Writes the lines of one call."""
 
-    def __init__(self, log: Log, call: int, intent: object) -> None:
-        self._log = log
-        self._call = call
+    def __init__(self, log: Log, calls: Iterator[int], intent: object) -> None:
+        self.log = log
+        self._calls = calls
+        self._call = next(calls)
         self._intent = intent[:_LONGEST_INTENT] if isinstance(intent, str) else None
+
+    def following(self) -> "Recorder":
+        """For a further call that this one leads to."""
+        return Recorder(self.log, self._calls, self._intent)
 
     def refused(self, refusal: Refusal) -> Result:
         fields = {"error": refusal.code, "detail": refusal.detail, "approval": refusal.approval}
         try:
-            receipt = self._log.append("refused", self._call, self._intent, None, False, fields)
+            receipt = self.log.append("refused", self._call, self._intent, None, False, fields)
         except ReceiptUnwritable as unwritable:
             refusal, receipt = unwritable, {}
         return Result(receipt=receipt, error=refusal.code, detail=refusal.detail, approval=refusal.approval)
@@ -73,7 +78,7 @@ class Recorder:
         }
         before = changes.snapshot(ticket.writable, settle=True) if mutating else None
         # On the disk first for a write, so that not even a power cut leaves a change without its line.
-        self._log.append("started", self._call, self._intent, tool_id, mutating, started, sync=mutating)
+        self.log.append("started", self._call, self._intent, tool_id, mutating, started, sync=mutating)
         seen, settled = None, Settled()
         try:
             seen = ticket.run(on_output, cancel)
@@ -90,6 +95,7 @@ class Recorder:
         refusal = settled.refusal
         finished = {
             "outcome": seen.outcome,
+            "error": refusal and refusal.code,
             "exit_code": seen.exit_code,
             "signal": seen.signal,
             "limit": seen.limit,
@@ -108,7 +114,7 @@ class Recorder:
             "trace": seen.trace,
         }
         try:
-            receipt = self._log.append("finished", self._call, self._intent, tool_id, mutating, finished)
+            receipt = self.log.append("finished", self._call, self._intent, tool_id, mutating, finished)
         except ReceiptUnwritable as unwritable:
             refusal, receipt = unwritable, {}
         return Result(

@@ -11,6 +11,10 @@ _ENDINGS = {
 }
 
 
+def _few(paths: list[str]) -> str:
+    return ", ".join(paths[:20]) + (f" and {len(paths) - 20} more" if len(paths) > 20 else "")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     # The call's last line in the log. Empty if not even a refusal could be written.
@@ -41,8 +45,18 @@ class Result:
         """The only thing that a model is ever shown: no id, argv or receipt, and no hint of another name."""
         # These two describe the host, which is the operator's business.
         detail = None if self.error in ("jail_unavailable", "receipt_unwritable") else self.detail
-        refusal = self.error and ": ".join(filter(None, ("refused", self.error, detail)))
+        refusal = self.error and ": ".join(
+            filter(None, ("failed" if self.error == "write_failed" else "refused", self.error, detail))
+        )
+        changed = self.receipt.get("changed") or {}
+        changes = "; ".join(f"{verb} {_few(paths)}" for verb, paths in changed.items() if paths)
         ending = self.ending()
-        parts = [self.stdout, self.stderr and f"[stderr]\n{self.stderr}", ending and f"[{ending}]", refusal]
+        parts = [
+            self.stdout,
+            self.stderr and f"[stderr]\n{self.stderr}",
+            ending and f"[{ending}]",
+            changes and f"[{changes}]",
+            refusal,
+        ]
         *before, last = [part for part in parts if part] or ["[no output]"]
         return "".join(part if part.endswith("\n") else f"{part}\n" for part in before) + last

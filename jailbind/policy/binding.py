@@ -1,5 +1,6 @@
 """A tool and a call's arguments -> a JailSpec."""
 
+import json
 import os
 from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
@@ -78,7 +79,7 @@ def bind(tool: Tool, args: object, workspace: Workspace) -> Bound:
     for name, argument in tool.parameters:
         if name in given:
             bare = bare if argument.required else None
-            if argument.kind in ("string", "integer"):
+            if argument.kind in ("string", "integer", "number"):
                 free.append(name)
         if (value := given.get(name, argument.default)) is None:
             continue
@@ -97,7 +98,15 @@ def bind(tool: Tool, args: object, workspace: Workspace) -> Bound:
     if bare:
         confinement, command = bare
     stdin = b""
-    if tool.stdin:
+    if tool.function:
+        # Paths as the function must open them, from its working folder.
+        spelled = {
+            n: words[n] if a.type == "list" else words[n][0]
+            for n, a in tool.parameters
+            if a.kind == "path" and n in words
+        }
+        stdin = json.dumps(settled | spelled).encode()
+    elif tool.stdin:
         text = {name: "\n".join(words.get(name, ())) for name in templates.names(tool.stdin)}
         stdin = templates.fill(tool.stdin, text).encode(errors="surrogateescape")
     return Bound(tool, settled, JailSpec(confinement, _render(command, words, free), tuple(grants), stdin))

@@ -81,7 +81,7 @@ class _Profiles:
         return fold(name, table, parent, notes)
 
 
-def _check_identity(intent: str, table: ToolTable, owners: dict[int, str], notes: Notes) -> None:
+def check_identity(intent: str, table: ToolTable, owners: dict[int, str], notes: Notes) -> None:
     if not _KEY(intent):
         notes.add(None, "cannot be an intent key; use 1 to 64 letters, digits, _ and -")
     if table.id is None:
@@ -97,6 +97,8 @@ def assemble(written: PolicyFile, path: str | None, text: str, notes: Notes) -> 
     profiles = _Profiles(written.profiles, notes, os.path.dirname(path) if path else os.getcwd())
     if written.version is None and not notes.has("version"):
         notes.add("version", "is missing; start the file with version = 1")
+    if not 0 < written.pin_seconds <= 30 * 86400:
+        notes.add("pin_seconds", "must be more than 0 and at most 30 days")
     for name in written.profiles:
         if not _KEY(name):
             notes.under("profiles", name).add(None, "cannot be a profile's name; use letters, digits, _ and -")
@@ -105,7 +107,7 @@ def assemble(written: PolicyFile, path: str | None, text: str, notes: Notes) -> 
     reserved, owners = [], dict[int, str]()
     for intent, table in written.tools.items():
         here = notes.under("tools", intent)
-        _check_identity(intent, table, owners, here)
+        check_identity(intent, table, owners, here)
         profile = None if table.profile is None else profiles.get(table.profile, here, "profile")
         if table.gate == "never":
             reserved.append(Reserved(intent, table.id or 0, table.mutating))
@@ -120,6 +122,7 @@ def assemble(written: PolicyFile, path: str | None, text: str, notes: Notes) -> 
         files=(path or sources.default_path(), *profiles.texts),
         sha256=sources.digest([text, *profiles.texts.values()]),
         on_unknown=written.on_unknown,
+        pin_seconds=written.pin_seconds,
         tools=tuple(filter(None, tools)),
         reserved=tuple(reserved),
         profiles=tuple(filter(None, inline)),

@@ -7,11 +7,12 @@ from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from jailbind.jail.spec import Confinement, Profile
+from jailbind.warden.protocol import SCRATCH
 
 
 @dataclass(frozen=True, kw_only=True)
 class Argument:
-    type: Literal["string", "integer", "boolean", "enum", "path", "list"] = "string"
+    type: Literal["string", "integer", "number", "boolean", "enum", "path", "list"] = "string"
     description: str = ""
     optional: bool = False
     default: Any = None
@@ -23,7 +24,7 @@ class Argument:
     flag: str | None = None
     access: Literal["read", "list", "write", "name"] | None = None
     within: tuple[str, ...] | None = None
-    items: Literal["string", "integer", "enum", "path"] | None = None
+    items: Literal["string", "integer", "number", "enum", "path"] | None = None
     max_items: int | None = None
 
     @cached_property
@@ -35,6 +36,19 @@ class Argument:
         """The type of one value: for a list, of each item."""
         return (self.items or "string") if self.type == "list" else self.type
 
+
+@dataclass(frozen=True, kw_only=True)
+class Writes:
+    """The arguments that name a file, its new content and, for an edit, the text that this replaces."""
+
+    path: str = "path"
+    content: str = "content"
+    replace: str | None = None
+
+
+# What produces a file in scratch, for jailbind to put in place.
+STAGED = "staged"
+WRITER_ARGV = ("dd", "bs=64K", "status=none", f"of={SCRATCH}/{STAGED}")
 
 # Literal text at the even indexes, and the names of arguments at the odd ones.
 Template = tuple[str, ...]
@@ -63,6 +77,13 @@ class Tool:
     bare: tuple[Confinement, Command] | None
     stdin: Template | None
     parameters: tuple[tuple[str, Argument], ...]
+    function: str | None = None
+    writes: Writes | None = None
+
+    @property
+    def stages(self) -> bool:
+        """Whether it runs in a copy, and what it changes there is then made in the workspace."""
+        return self.mutating and self.profile.workspace == "copy"
 
     @property
     def args(self) -> Mapping[str, Argument]:
@@ -89,6 +110,7 @@ class Policy:
     files: tuple[str, ...]
     sha256: str
     on_unknown: Literal["halt", "refuse"]
+    pin_seconds: float
     tools: tuple[Tool, ...]
     reserved: tuple[Reserved, ...]
     profiles: tuple[Profile, ...]

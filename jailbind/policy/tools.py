@@ -8,7 +8,7 @@ from jailbind.errors import Refusal
 from jailbind.jail.spec import GIT_EXCLUDES, PLACES, Confinement, Profile
 from jailbind.places import beneath
 from jailbind.policy import templates, values
-from jailbind.policy.model import Argument, Command, Group, Template, Tool
+from jailbind.policy.model import WRITER_ARGV, Argument, Command, Group, Template, Tool, Writes
 from jailbind.policy.parsing import Notes
 from jailbind.policy.written import ToolTable, Words, given
 from jailbind.warden.protocol import SCRATCH
@@ -18,10 +18,12 @@ _KEYS_OF = {
     "string": ("pattern", "max_length"),
     "path": ("pattern", "max_length", "access", "within"),
     "integer": ("min", "max"),
+    "number": ("min", "max"),
     "enum": ("values",),
     "boolean": ("flag",),
 }
 _INTERPRETER = re.compile(r"(?:ba|da|z|k|fi|a)?sh|(?:python|pypy)[\d.]*|node|perl|ruby|php").fullmatch
+_FUNCTION = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*").fullmatch
 _CODE_OPTION = re.compile(r"-[a-zA-Z]*c|-e|--eval").fullmatch
 
 
@@ -124,17 +126,51 @@ def _check_settings(table: ToolTable, notes: Notes) -> None:
         notes.add("sha256", "must be 64 hexadecimal digits, as sha256sum prints")
     if table.sha256 and table.bare_argv:
         notes.add("sha256", "can pin only one program; remove bare_argv")
-    if table.function is not None:
-        notes.add("function", "is not enforced by this version; use argv")
-    elif table.argv is None and not notes.has("argv"):
+    if len(ways := [key for key in ("argv", "function", "writes") if getattr(table, key) is not None]) > 1:
+        notes.add(ways[1], f"cannot go with {ways[0]}; keep one")
+    elif not ways and not any(map(notes.has, ("argv", "function", "writes"))):
         notes.add("argv", 'is missing; give the command, as in argv = ["cat", "--", "{path}"]')
+    for key in ("stdin", "bare_argv") if ways and table.argv is None else ():
+        if getattr(table, key) is not None:
+            notes.add(key, "applies only to a tool with argv; remove it")
+    if table.function is not None and not _FUNCTION(table.function):
+        notes.add("function", 'must name a module and a callable, as in "pkg.module:name"')
 
 
-def compile_tool(intent: str, table: ToolTable, profile: Profile | None, notes: Notes) -> Tool | None:
-    """The tool, if there is enough of it to build. Whether it is free of mistakes is for `notes` to say."""
+def _check_writer(table: ToolTable, writes: Writes, profile: Profile | None, notes: Notes) -> None:
+    roles = {writes.path: "path", writes.content: "string", **({writes.replace: "string"} if writes.replace else {})}
+    for name, kind in roles.items():
+        argument = table.args.get(name)
+        if not (
+            argument and argument.type == kind and argument.required and (kind != "path" or argument.access == "write")
+        ):
+            needs = 'a required path with access = "write"' if kind == "path" else "a required string"
+            notes.add("writes", f"{name!r} must be declared in args, as {needs}")
+    for name in table.args.keys() - roles.keys():
+        notes.under("args").add(name, "is never used; name it in `writes`, or remove it")
+    if profile and (not profile.scratch or profile.write or profile.workspace == "copy"):
+        notes.add("profile", 'must have scratch, no write grant and no copy; use "writer"')
+
+
+def _fixed_command(table: ToolTable, python: tuple[str, str]) -> Command | None:
+    """The command of a tool that has no argv of its own."""
+    words: tuple[str, ...] = WRITER_ARGV
+    if table.function is not None:
+        with open(os.path.join(os.path.dirname(__file__), "function_main.py"), encoding="utf-8") as file:
+            words = (python[0], "-c", file.read().partition("\n")[2], table.function, python[1])
+    return (Group(tuple((word,) for word in words), ()),) if table.function is not None or table.writes else None
+
+
+def compile_tool(
+    intent: str, table: ToolTable, profile: Profile | None, notes: Notes, python: tuple[str, str] = ("python3", "")
+) -> Tool | None:
+    """The tool, if there is enough of it to build. Whether it is free of mistakes is for `notes` to say.
+
+    For a function, `python` is the interpreter, and the file to load its top-level module from, if any.
+    """
     _check_settings(table, notes)
     arguments = {name: _argument(name, value, notes.under("args", name)) for name, value in table.args.items()}
-    argv = None if table.argv is None else _command(table.argv, "argv", table, notes)
+    argv = _fixed_command(table, python) if table.argv is None else _command(table.argv, "argv", table, notes)
     bare = None if table.bare_argv is None else _command(table.bare_argv, "bare_argv", table, notes)
     stdin = None if table.stdin is None else _template(table.stdin, "stdin", table, notes)
     in_argv, in_stdin = _used((*(argv or ()), *(bare or ()))), set(templates.names(stdin or ()))
@@ -142,12 +178,14 @@ def compile_tool(intent: str, table: ToolTable, profile: Profile | None, notes: 
         if name in in_argv:
             if (argument.max_length or 0) > values.LONGEST_WORD:
                 notes.under("args", name).add("max_length", f"argv takes at most {values.LONGEST_WORD}; use stdin")
-        elif name in in_stdin:
+        elif name in in_stdin or table.argv is None:
             if argument.kind == "string" and argument.max_length is None:
                 arguments[name] = dataclasses.replace(argument, max_length=values.LONGEST_INPUT)
         # A path is granted even where no word names it.
         elif argv and argument.kind != "path" and not (notes.has("argv") or notes.has("stdin")):
             notes.under("args").add(name, f"is never used; put {{{name}}} in argv or stdin, or remove it")
+    if table.writes:
+        _check_writer(table, table.writes, profile, notes)
     if profile:
         _check_writes(table, profile, notes)
         if not profile.scratch and any(SCRATCH in "".join(word) for group in argv or () for word in group.words):
@@ -176,4 +214,6 @@ def compile_tool(intent: str, table: ToolTable, profile: Profile | None, notes: 
         bare=(confine(bare), bare) if bare and bare[0].words else None,
         stdin=stdin,
         parameters=tuple(arguments.items()),
+        function=table.function,
+        writes=table.writes,
     )

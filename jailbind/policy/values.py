@@ -17,6 +17,13 @@ _INTEGER = re.compile(r"-?[0-9]{1,18}").fullmatch
 _LARGEST = 10**18 - 1
 
 
+class Unreadable:
+    """Passed as a call's arguments by a route that could not decode them, so that the call is refused in turn."""
+
+    def __init__(self, why: str) -> None:
+        self.why = why
+
+
 class _Bad(Exception):
     pass
 
@@ -48,16 +55,29 @@ def _path(value: object, argument: Argument) -> str:
     return _text(value, argument, LONGEST_PATH)
 
 
+def _in_range(value: float, argument: Argument) -> None:
+    if value < (least := -_LARGEST if argument.min is None else argument.min):
+        raise _Bad(f"must be at least {least}")
+    if value > (most := _LARGEST if argument.max is None else argument.max):
+        raise _Bad(f"must be at most {most}")
+
+
 def _integer(value: object, argument: Argument) -> int:
     if (isinstance(value, str) and _INTEGER(value)) or (isinstance(value, float) and value.is_integer()):
         value = int(value)
     if not isinstance(value, int) or isinstance(value, bool):
         raise _Bad("must be an integer")
-    if value < (least := -_LARGEST if argument.min is None else argument.min):
-        raise _Bad(f"must be at least {least}")
-    if value > (most := _LARGEST if argument.max is None else argument.max):
-        raise _Bad(f"must be at most {most}")
+    _in_range(value, argument)
     return int(value)
+
+
+def _number(value: object, argument: Argument) -> float:
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,18}(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,3})?", value):
+        value = float(value)
+    if not isinstance(value, int | float) or isinstance(value, bool) or value != value:
+        raise _Bad("must be a number")
+    _in_range(value, argument)
+    return float(value)
 
 
 def _boolean(value: object, argument: Argument) -> bool:
@@ -73,7 +93,7 @@ def _enum(value: object, argument: Argument) -> str:
     return value
 
 
-_CHECKS = {"string": _string, "path": _path, "integer": _integer, "boolean": _boolean, "enum": _enum}
+_CHECKS = {"string": _string, "path": _path, "integer": _integer, "number": _number, "boolean": _boolean, "enum": _enum}
 
 
 def check(name: str, value: object, argument: Argument) -> Any:
@@ -94,6 +114,8 @@ def validate(parameters: tuple[tuple[str, Argument], ...], args: object) -> dict
     """The arguments that the call gave, checked and in their own types. Defaults are not filled in."""
     if args is None or (isinstance(args, str) and not args):
         args = {}
+    if isinstance(args, Unreadable):
+        raise Refusal("invalid_arguments", args.why)
     if not (type(args) is dict or isinstance(args, Mapping)):
         raise Refusal("invalid_arguments", "the arguments must be an object")
     values, declared = {}, 0

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from jailbind.policy.model import Argument
+from jailbind.policy.model import Argument, Writes
 from jailbind.policy.written_profile import ProfileTable
 
 Words = str | tuple[str, ...]
@@ -12,7 +12,7 @@ Words = str | tuple[str, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class ToolTable:
-    """`id` is required, and so are `profile` and `argv` or `function`, unless the gate is "never"."""
+    """`id` is required, and so are `profile` and one of `argv`, `function` and `writes`, unless the gate is "never"."""
 
     id: int | None = None
     description: str = ""
@@ -20,6 +20,7 @@ class ToolTable:
     argv: tuple[Words, ...] | None = None
     bare_argv: tuple[Words, ...] | None = None
     function: str | None = None
+    writes: Writes | None = None
     stdin: str | None = None
     cwd: str = "."
     timeout: float = 60
@@ -35,6 +36,7 @@ class PolicyFile:
 
     version: Literal[1] | None = None
     on_unknown: Literal["halt", "refuse"] = "halt"
+    pin_seconds: float = 3600
     tools: Mapping[str, ToolTable] = field(default_factory=dict)
     profiles: Mapping[str, ProfileTable] = field(default_factory=dict)
 

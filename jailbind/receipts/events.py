@@ -15,7 +15,7 @@ RefusalCode = Literal[
     "receipt_unwritable",
 ]
 Outcome = Literal["exited", "signaled", "timeout", "limit", "cancelled", "setup_failed", "lost"]
-Limit = Literal["memory", "processes", "scratch", "cpu", "file_size"]
+Limit = Literal["memory", "processes", "scratch", "cpu"]
 # The ways in which a call can stand in a log.
 RESULTS = (*get_args(Outcome), "unfinished", "refused", *get_args(RefusalCode))
 
@@ -126,6 +126,8 @@ class Finished(_Line):
     changed: Changes | None
     approval: str | None
     trace: Mapping[str, Any] | None
+    # Why the tool's changes were not made, though it ran.
+    error: RefusalCode | Literal["write_failed"] | None = None
 
 
 Event = Refused | Started | Finished

@@ -1,0 +1,1 @@
+"""Pins, and the changes to files that they cover."""

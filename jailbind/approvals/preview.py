@@ -1,0 +1,96 @@
+"""What a person is shown of a pin. Every line is escaped here, so no interface can forget to."""
+
+import difflib
+import hashlib
+import json
+import os
+import shlex
+import stat
+from collections.abc import Iterator
+
+from jailbind.approvals.change import Change, digest, read_file
+from jailbind.approvals.pin import Pin
+from jailbind.text import printable
+
+Line = tuple[str, str | None]
+
+_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+# Past this, finding the shortest diff takes too long, and the changed stretch is shown whole.
+_MOST_COMPARED = 20_000
+
+
+def present_digest(path: str) -> str | None:
+    """None where there is no regular file."""
+    try:
+        if not stat.S_ISREG(os.lstat(path).st_mode):
+            return None
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+def is_stale(pin: Pin) -> bool:
+    expected = {**pin.files, **{change.path: change.before for change in pin.changes}}
+    return any(present_digest(f"{pin.workspace}/{path}") != sha256 for path, sha256 in expected.items())
+
+
+def _lines(content: bytes | None) -> list[str]:
+    # Only LF ends a line. Any other separator is shown, escaped, within one.
+    *whole, last = (content or b"").decode(errors="surrogateescape").split("\n")
+    return [f"{line}\n" for line in whole] + ([last] if last else [])
+
+
+def _shared(one: list[str], other: list[str]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((at for at, (left, right) in pairs if left != right), min(len(one), len(other)))
+
+
+def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
+    same = _shared(old, new)
+    tail = _shared(old[same:][::-1], new[same:][::-1])
+    skipped, cut = max(same - 3, 0), max(tail - 3, 0)
+    old, new = old[skipped : len(old) - cut], new[skipped : len(new) - cut]
+    groups: Iterator[list[tuple[str, int, int, int, int]]] = iter([[("replace", 0, len(old), 0, len(new))]])
+    if len(old) + len(new) <= _MOST_COMPARED:
+        groups = iter(difflib.SequenceMatcher(None, old, new).get_grouped_opcodes())
+    for group in groups:
+        yield f"@@ line {skipped + group[0][3] + 1} @@\n"
+        for kind, old_from, old_to, new_from, new_to in group:
+            yield from ((" " if kind == "equal" else "-") + line for line in old[old_from:old_to])
+            yield from ("+" + line for line in new[new_from:new_to] if kind != "equal")
+
+
+def _diff(change: Change, workspace: str) -> Iterator[Line]:
+    verb = "delete" if change.content is None else "modify" if change.before else "create"
+    yield f"{verb} {change.path}" + ("" if change.mode is None else f" (mode {change.mode:o})"), "bold"
+    old = read_file(f"{workspace}/{change.path}")
+    if digest(old) != change.before:
+        yield "The file has changed since; this pin can no longer be used.", "yellow"
+        return
+    if b"\0" in (old or b""):
+        yield f"-(binary, {len(old or b'')} bytes)", "red"
+        old = None
+    # New content is shown even where it looks binary: one NUL must not hide a script from the person.
+    for line in _hunks(_lines(old), _lines(change.content)):
+        yield line.removesuffix("\n"), _STYLES.get(line[0])
+        if not line.endswith("\n"):
+            yield "\\ No newline at end of file", "dim"
+
+
+def _describe(pin: Pin) -> Iterator[Line]:
+    yield f"pin {pin.id}: {pin.intent} (id {pin.tool_id}) in {pin.workspace}", "bold"
+    for change in pin.changes:
+        yield from _diff(change, pin.workspace)
+    if pin.kind == "call":
+        yield f"runs: {shlex.join(pin.argv)}", "cyan"
+        yield from (
+            (f"with: {name} = {json.dumps(value, ensure_ascii=False)}", None) for name, value in pin.args.items()
+        )
+        yield from ((f"stdin: {line}", None) for line in (pin.stdin.split("\n") if pin.stdin else ()))
+        yield from ((line, "yellow") for line in pin.reach)
+
+
+def preview(pin: Pin) -> list[Line]:
+    """Lines of plain text, each with the name of a style."""
+    return [(printable(text, keep="\t"), style) for text, style in _describe(pin)]

@@ -1,0 +1,97 @@
+"""Pins on disk, among jailbind's state, which no tool can read or change.
+
+A pin is a file. Whoever unlinks it has it, so of two processes that race for a pin exactly one wins.
+"""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from jailbind import places
+from jailbind.approvals.pin import Pin
+from jailbind.errors import JailbindError
+
+# A model can ask without end. The oldest requests make way.
+_MOST_WAITING = 200
+
+
+class Pins:
+    def __init__(self) -> None:
+        self._state = places.state_dir()
+        self._folder = os.path.join(self._state, "pins")
+
+    def _path(self, pin: Pin, state: str) -> str:
+        return os.path.join(self._folder, f"{pin.subject}-{pin.digest}.{state}")
+
+    def _files(self, state: str, prefix: str = "") -> list[str]:
+        """Those that have not expired, the first to expire first. The others are removed."""
+        found = []
+        with suppress(FileNotFoundError):
+            for entry in os.scandir(self._folder):
+                with suppress(FileNotFoundError):
+                    if (expires := entry.stat().st_mtime) <= time.time() and not entry.name.endswith(".partial"):
+                        os.unlink(entry.path)
+                    elif entry.name.startswith(prefix) and entry.name.endswith(f".{state}"):
+                        found.append((expires, entry.path))
+        return [path for _, path in sorted(found)]
+
+    def _read(self, paths: list[str], state: str) -> Iterator[Pin]:
+        for path in paths:
+            with suppress(FileNotFoundError, ValueError), open(path, "rb") as file:
+                pin = Pin.from_json(file.read())
+                if self._path(pin, state) == path and pin.expires > time.time():
+                    yield pin
+
+    def _write(self, pin: Pin, state: str) -> Pin:
+        pin = replace(pin, expires=time.time() + pin.lifetime)
+        places.private_dir(self._state, "pins")
+        # The file's mtime repeats the expiry, so that old pins can be cleared without being read.
+        places.replace_file(self._path(pin, state), pin.to_json(), mtime=pin.expires)
+        return pin
+
+    def _take(self, pin: Pin, state: str) -> bool:
+        try:
+            os.unlink(self._path(pin, state))
+        except FileNotFoundError:
+            return False
+        return True
+
+    def request(self, pin: Pin) -> Pin:
+        """Leave a pin for a person to look at. It permits nothing."""
+        for path in self._files("waiting")[: -_MOST_WAITING + 1]:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+        return self._write(pin, "waiting")
+
+    def waiting(self) -> list[Pin]:
+        return list(self._read(self._files("waiting"), "waiting"))
+
+    def find(self, pin_id: str) -> Pin:
+        """The one pin, waiting or approved, that has this id."""
+        for state in ("waiting", "approved"):
+            paths = [path for path in self._files(state) if path.rpartition("-")[2][:12] == pin_id]
+            if len(found := list(self._read(paths, state))) == 1:
+                return found[0]
+        raise JailbindError(
+            f"no pin {pin_id} waits: it was used, refused or has expired. `jailbind approve` lists them"
+        )
+
+    def approve(self, pin: Pin) -> None:
+        """Call this only for a person who has seen this very pin."""
+        if self._take(pin, "waiting"):
+            self._write(pin, "approved")
+        elif not os.path.exists(self._path(pin, "approved")):
+            raise JailbindError(f"pin {pin.id} no longer waits")
+
+    def deny(self, pin: Pin) -> None:
+        self._take(pin, "waiting")
+        self._take(pin, "approved")
+
+    def approved(self, subject: str) -> list[Pin]:
+        return list(self._read(self._files("approved", subject), "approved"))
+
+    def claim(self, pin: Pin) -> bool:
+        """Use the pin up. False if another call has, or if it has expired."""
+        return any(found.digest == pin.digest for found in self.approved(pin.subject)) and self._take(pin, "approved")

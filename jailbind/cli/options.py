@@ -1,0 +1,91 @@
+"""What the commands that make calls share: their options, their binder and their exit statuses."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from jailbind.errors import JailbindError
+
+if TYPE_CHECKING:
+    from jailbind.approvals.pin import Pin
+    from jailbind.binder import Binder
+    from jailbind.result import Result
+
+TIMEOUT, JAIL_FAILED, REFUSED = 124, 125, 126
+
+
+def id_list(text: str) -> set[int]:
+    try:
+        return {int(part) for part in text.split(",") if part.strip()}
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of ids; write it as 1,2,3") from None
+
+
+def add_binder_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--workspace", default=".", metavar="DIR", help="the project's folder (default: this one)")
+    add("--policy", metavar="FILE", help="default: the workspace's trusted jailbind.toml, else the embedded policy")
+    add("--receipts", metavar="FILE", help="the log to append to (default: a new one among jailbind's state)")
+    add("--allow", type=id_list, metavar="IDS", help="the only tool ids that may run, as 1,2,3")
+    add("--json", action="store_true", help="print JSON")
+
+
+def _ask(pin: "Pin") -> bool | None:
+    from jailbind.cli.prompt import ask
+
+    return ask(pin)
+
+
+def open_binder(args: argparse.Namespace, *, warm: bool = True, prompt: bool = False) -> "Binder":
+    """`warm` starts the warden while the rest is imported. `prompt` asks for pins, if there is a terminal."""
+    from jailbind.jail.pool import Pool
+
+    pool = Pool()
+    if warm:
+        pool.start()
+    try:
+        from jailbind.binder import Binder
+
+        approver = _ask if prompt and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() else None
+        return Binder(args.workspace, args.policy, args.receipts, args.allow, approver=approver, pool=pool)
+    except BaseException:
+        pool.close()
+        raise
+
+
+def call_arguments(binder: "Binder", intent: str, pairs: Sequence[str]) -> dict[str, Any]:
+    """NAME=VALUE words as a call's arguments. A list takes a JSON array, or its name once for each item."""
+    lists = {n for tool in binder.tools if tool.intent == intent for n, a in tool.parameters if a.type == "list"}
+    found: dict[str, Any] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise JailbindError(f"{pair!r} is not NAME=VALUE; `jailbind table` shows each tool's arguments")
+        if name in lists:
+            try:
+                items = json.loads(value) if value.startswith("[") else [value]
+            except (ValueError, RecursionError):
+                raise JailbindError(f"{name} starts with [ but is not a JSON array") from None
+            found.setdefault(name, []).extend(items)
+        elif name in found:
+            raise JailbindError(f"{name} is given twice")
+        else:
+            found[name] = value
+    return found
+
+
+def exit_status(result: "Result") -> int:
+    """The tool's own status, else one like those of `timeout` and `docker run`."""
+    if result.error:
+        return JAIL_FAILED if result.error in ("jail_unavailable", "write_failed") else REFUSED
+    if result.outcome == "exited":
+        return result.exit_code or 0
+    if result.outcome in ("signaled", "limit"):
+        return 128 + int(result.receipt.get("signal") or 9)
+    return {"timeout": TIMEOUT, "cancelled": 130}.get(result.outcome or "", JAIL_FAILED)
+
+
+def as_json(result: "Result") -> dict[str, Any]:
+    return {"ok": result.ok, **vars(result)}
