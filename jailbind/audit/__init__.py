@@ -1,0 +1,1 @@
+"""Learning, checking, explaining, comparing and exporting what a tool asks of the kernel."""
