@@ -34,6 +34,17 @@ class Bounds(NamedTuple):
 _BOUNDS = Bounds()
 
 
+def _listen() -> socket.socket:
+    listener = socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG)
+    listener.setblocking(False)
+    try:
+        # Where BBR is the default, its pacing only slows a connection that never leaves this host.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
+    except OSError:
+        pass
+    return listener
+
+
 class Proxy:
     def __init__(
         self, hosts: tuple[str, ...], owns: Owns, resolve: Resolver = system_resolver, bounds: Bounds = _BOUNDS
@@ -44,8 +55,7 @@ class Proxy:
         self._ledger = Ledger()
         self._threads: list[threading.Thread] = []
         self._slots = threading.Semaphore(bounds.connections)
-        self.listener = socket.create_server(("127.0.0.1", 0), backlog=_BACKLOG)
-        self.listener.setblocking(False)
+        self.listener = _listen()
         port = self.listener.getsockname()[1]
         # Any process on this host can reach the port, but only the call's own have this in their environment.
         login = f"jailbind:{os.urandom(16).hex()}"

@@ -154,16 +154,19 @@ class Exchange:
             while data := (yield from self._client.body()):
                 yield from server.send(data)
             yield from server.send(h11.EndOfMessage())
+            yield from self._client.peer.drain()
         except ConnectionError:
-            server.peer.finish()  # If it was the server that stopped reading, its response may say why.
+            pass  # If it was the server that stopped reading, its response may say why.
         except h11.ProtocolError:
             raise BadRequest(400, "the request's body is malformed") from None
+        # The client has left. A server that ignores `Connection: close` would otherwise keep its place.
+        server.peer.finish()
 
     def _send_response(self, server: _Side) -> Flow[None]:
         client = self._client
         try:
             while isinstance(head := (yield from server.head()), h11.InformationalResponse):
-                if self._request.http_version != b"1.0":
+                if not self._is_old():
                     fields = _end_to_end(head)
                     yield from client.send(h11.InformationalResponse(status_code=head.status_code, headers=fields))
             if not isinstance(head, h11.Response):
@@ -171,10 +174,10 @@ class Exchange:
             self.answered = True
             fields = [*_end_to_end(head), _CLOSE]
             yield from client.send(h11.Response(status_code=head.status_code, reason=head.reason, headers=fields))
-            if length := self._body_length(head):
+            if (length := self._verbatim(head)) != 0:
                 early = server.http.trailing_data[0][:length]
                 yield from client.peer.write(early)
-                yield from server.peer.pour_into(client.peer, length - len(early))
+                yield from server.peer.pour_into(client.peer, length and length - len(early))
             else:
                 while data := (yield from server.body()):
                     yield from client.send(data)
@@ -182,8 +185,14 @@ class Exchange:
         except h11.ProtocolError:
             raise ConnectionError(0, "the server's response is missing or malformed") from None
 
-    def _body_length(self, head: h11.Response) -> int:
-        """Of a body that can be passed on without parsing; else 0."""
-        if self._request.method == b"HEAD" or head.status_code in (204, 304) or _values(head, b"transfer-encoding"):
+    def _verbatim(self, head: h11.Response) -> int | None:
+        """How much of the body can be passed on without parsing. None is all that the server sends."""
+        if self._request.method == b"HEAD" or head.status_code in (204, 304):
             return 0
+        if _values(head, b"transfer-encoding"):
+            return 0 if self._is_old() else None
         return int(next(iter(_values(head, b"content-length")), 0))
+
+    def _is_old(self) -> bool:
+        """Whether the client knows neither chunks nor interim responses."""
+        return self._request.http_version < b"1.1"

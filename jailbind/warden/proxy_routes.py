@@ -40,7 +40,7 @@ class Router:
     def route(self, target: Target) -> list[Address]:
         """Raises Refused, or OSError if a listed name could not be resolved."""
         known = known_addresses(target.host)
-        usable = [address for address in self._others(known, target.port) if self._owns(address.packed, target.port)]
+        usable = [address for address in self._others(known, target.port) if self._is_own(address, target.port)]
         if usable:
             return usable
         # Before any look-up, which would itself carry the tool's text off this host.
@@ -50,6 +50,12 @@ class Router:
         if not (usable := [address for address in found if self._rules.admits(target, address)]):
             raise Refused(f"{target} leads to no public address, and to none that is in the profile's hosts")
         return usable[:_MOST_ADDRESSES]
+
+    def _is_own(self, address: Address, port: int) -> bool:
+        try:
+            return self._owns(address.packed, port)
+        except OSError:
+            return False  # Passed on, it would be recorded as the failure of an allowed host.
 
     def _others(self, addresses: Sequence[Address], port: int) -> list[Address]:
         """Without the proxy's own, through which one connection could take up all the others."""

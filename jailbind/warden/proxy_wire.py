@@ -5,9 +5,11 @@ directions of a connection, under one idle timer.
 """
 
 import errno
+import fcntl
 import os
 import select
 import socket
+import threading
 import time
 from collections.abc import Generator, Iterable, Sequence
 from typing import TypeVar
@@ -20,12 +22,50 @@ Flow = Generator[Wait, None, T]
 
 _READ_BYTES = 1 << 18
 _SPLICE_BYTES = 1 << 20
+# Few, and only for long transfers: their pages count against a quota that all the user's programs share.
+_WIDE_PIPES = threading.BoundedSemaphore(4)
 # The head start of each address over the next, as in RFC 8305.
 _STAGGER_SECONDS = 0.25
 
 
 class Stopped(Exception):
     """The call has ended."""
+
+
+def _splice(source: int, sink: int, most: int) -> int | None:
+    try:
+        return os.splice(source, sink, most, flags=os.SPLICE_F_NONBLOCK)
+    except BlockingIOError:
+        return None
+
+
+class _Pipe:
+    """What splice needs between two sockets. `fill` and `empty` give None where they would block."""
+
+    def __init__(self) -> None:
+        self._outlet, self._inlet = os.pipe()
+        self._moved = 0
+        self._wide = False
+
+    def fill(self, source: socket.socket, most: int) -> int | None:
+        if not self._wide and self._moved >= _SPLICE_BYTES and _WIDE_PIPES.acquire(blocking=False):
+            self._wide = True
+            try:
+                fcntl.fcntl(self._inlet, fcntl.F_SETPIPE_SZ, _SPLICE_BYTES)
+            except OSError:
+                pass  # Over the quota: slower, and no worse.
+        count = _splice(source.fileno(), self._inlet, most)
+        self._moved += count or 0
+        return count
+
+    def empty(self, sink: socket.socket, most: int) -> int | None:
+        return _splice(self._outlet, sink.fileno(), most)
+
+    def close(self) -> None:
+        os.close(self._outlet)
+        os.close(self._inlet)
+        if self._wide:
+            _WIDE_PIPES.release()
 
 
 class Peer:
@@ -61,25 +101,23 @@ class Peer:
 
     def pour_into(self, sink: "Peer", length: int | None = None) -> Flow[None]:
         """Pass on `length` bytes, or all, without copying them into this process."""
-        # Left at its default size: large pipes count against a quota that all the user's programs share.
-        outlet, inlet = os.pipe()
+        pipe = _Pipe()
         end = None if length is None else self.received + length
         try:
             while end is None or self.received < end:
                 yield self.sock.fileno(), select.POLLIN
                 most = _SPLICE_BYTES if end is None else min(_SPLICE_BYTES, end - self.received)
-                if (held := _splice(self.sock.fileno(), inlet, most)) == 0:
+                if (held := pipe.fill(self.sock, most)) == 0:
                     return
                 self.received += held or 0
                 while held:
-                    if (count := _splice(outlet, sink.sock.fileno(), held)) is None:
+                    if (count := pipe.empty(sink.sock, held)) is None:
                         yield sink.sock.fileno(), select.POLLOUT
                     else:
                         sink.sent += count
                         held -= count
         finally:
-            os.close(outlet)
-            os.close(inlet)
+            pipe.close()
 
     def finish(self) -> None:
         """Send no more."""
@@ -91,13 +129,6 @@ class Peer:
     def drain(self) -> Flow[None]:
         while (yield from self.read()):
             pass
-
-
-def _splice(source: int, sink: int, most: int) -> int | None:
-    try:
-        return os.splice(source, sink, most, flags=os.SPLICE_F_NONBLOCK)
-    except BlockingIOError:
-        return None
 
 
 def _begin_connect(address: Address, port: int) -> socket.socket:
