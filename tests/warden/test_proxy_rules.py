@@ -1,0 +1,132 @@
+"""Decisions only: no address here is contacted, and no name is looked up."""
+
+from ipaddress import IPv6Address, ip_address
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jailbind.warden.proxy_ledger import Ledger
+from jailbind.warden.proxy_routes import Refused, Router
+from jailbind.warden.proxy_rules import Rules, is_public, parse_target
+
+PUBLIC = "1.2.3.4 100.63.255.255 100.128.0.0 172.32.0.0 223.255.255.255 2a00::1 ::ffff:1.2.3.4 64:ff9b::1.2.3.4".split()
+NOT_PUBLIC = """
+    0.0.0.0 0.1.2.3 10.1.2.3 100.64.0.0 100.127.255.255 127.0.0.1 127.255.0.1 168.63.129.16 169.254.1.1 172.16.0.1
+    172.31.255.255 192.0.0.8 192.0.2.1 192.88.99.1 192.168.1.1 198.19.0.1 198.51.100.1 203.0.113.1 224.0.0.1 240.0.0.1
+    255.255.255.255 :: ::1 ::127.0.0.1 ::1.2.3.4 ::ffff:127.0.0.1 ::ffff:0:10.0.0.1 64:ff9b::10.0.0.1 64:ff9b:1::1.2.3.4
+    100::1 2001::1 2001:db8::1 2002:7f00:1:: 2002:102:304:: 3fff::1 fc00::1 fd00::1 fe80::1 fec0::1 ff02::1 ff0e::1
+""".split()
+
+
+def route(hosts, target, answers=(), owns=lambda *_: False):
+    """The addresses chosen (None if refused), and the names that were looked up. The proxy is on port 999."""
+    asked = []
+
+    def resolve(name):
+        asked.append(name)
+        return [ip_address(answer) for answer in answers]
+
+    try:
+        return [str(found) for found in Router(Rules(hosts), owns, 999, resolve, 5).route(parse_target(target))], asked
+    except Refused:
+        return None, asked
+
+
+def test_public_addresses():
+    assert [text for text in PUBLIC + NOT_PUBLIC if is_public(ip_address(text))] == PUBLIC
+
+
+@given(st.ip_addresses(v=4))
+def test_wrapping_an_address_does_not_change_its_verdict(address):
+    assert is_public(IPv6Address(f"::ffff:{address}")) == is_public(address)
+    assert is_public(IPv6Address(f"64:ff9b::{address}")) == is_public(address)
+    assert address.is_global or not is_public(address)
+
+
+@given(st.text("aZ019x.:[]*-_%@/ \n\u212a\u0661", max_size=12), st.sampled_from(["", ":80"]))
+def test_a_target_is_rejected_or_has_one_spelling(host, port):
+    try:
+        target = parse_target(host + port)
+    except ValueError:
+        return
+    assert str(target).isascii()
+    assert parse_target(str(target)) == target
+
+
+@pytest.mark.parametrize(
+    ("target", "name"),
+    [
+        ("one.example.org:443", "one.example.org"),
+        ("ONE.Example.ORG.:443", "one.example.org"),
+        ("a.many.example.org:443", "a.many.example.org"),
+        ("a.b.many.example.org.:443", "a.b.many.example.org"),
+        ("one.example.org:80", None),
+        ("a.one.example.org:443", None),
+        ("someone.example.org:443", None),
+        ("one.example.org.example.net:443", None),
+        ("many.example.org:443", None),
+        ("toomany.example.org:443", None),
+        ("a.many.example.org:80", None),
+        ("1.2.3.4:443", None),
+    ],
+)
+def test_names_match_by_whole_labels_and_only_a_match_is_looked_up(target, name):
+    found = route(["One.example.org.:443", "*.many.example.org:443"], target, ["1.2.3.4"])
+    assert found == ((["1.2.3.4"], [name]) if name else (None, []))
+
+
+def test_a_name_leads_only_to_its_public_addresses():
+    hosts = ["example.org:443"]
+    assert route(hosts, "example.org:443", NOT_PUBLIC)[0] is None
+    assert route(hosts, "example.org:443", [*NOT_PUBLIC, "2a00::1", "1.2.3.4"])[0] == ["2a00::1", "1.2.3.4"]
+
+
+def test_a_private_address_must_be_listed_with_its_port():
+    assert route(["10.0.0.5:443"], "10.0.0.5:443") == (["10.0.0.5"], [])
+    assert route(["10.0.0.5:443"], "[::ffff:a00:5]:443") == (["10.0.0.5"], [])
+    assert route(["10.0.0.5:443"], "example.org:443", ["10.0.0.5"]) == (None, [])
+    assert route(["example.org:443", "10.0.0.5:443"], "example.org:443", ["10.0.0.4", "10.0.0.5"])[0] == ["10.0.0.5"]
+    assert route(["example.org:443", "10.0.0.5:80"], "example.org:443", ["10.0.0.5"])[0] is None
+
+
+@pytest.mark.parametrize("host", ["2130706433", "0177.0.0.1", "0x7f.0.0.1", "0x7f000001", "127.1", "0", "localhost"])
+def test_other_spellings_of_an_address_are_refused_unresolved(host):
+    assert route(["127.0.0.1:80"], f"{host}:80", ["127.0.0.1"]) == (None, [])
+
+
+def test_the_calls_own_servers_need_no_entry_but_no_outside_name_leads_to_them():
+    def owns(address, port):
+        return (address, port) == (ip_address("::1").packed, 80)
+
+    assert route([], "[::1]:80", owns=owns) == (["::1"], [])
+    assert route([], "localhost:80", owns=owns) == (["::1"], [])
+    assert route([], "app.localhost:80", owns=owns) == (["::1"], [])
+    assert route([], "localhost:81", owns=owns) == (None, [])
+    assert route(["example.org:80"], "example.org:80", ["::1"], owns)[0] is None
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0", "[::ffff:127.0.0.1]", "example.org"])
+def test_the_proxy_never_routes_to_itself(host):
+    assert route(["127.0.0.1:999", "example.org:999"], f"{host}:999", ["127.0.0.1"], lambda *_: True)[0] is None
+
+
+def test_a_listener_that_cannot_be_checked_is_not_the_calls_own():
+    def owns(*_):
+        raise OSError
+
+    assert route([], "127.0.0.1:80", owns=owns) == (None, [])
+
+
+def test_refusals_are_bounded_and_crowd_out_no_allowed_host():
+    ledger = Ledger()
+    for port in range(1, 301):
+        ledger.refused(f"example.org:{port}")
+    ledger.allowed("example.net:443", 1, 2)
+    ledger.allowed("example.net:443", 10, 20)
+    entries = ledger.entries()
+    assert len(entries) == 258
+    assert entries[:2] == [
+        {"address": "example.net:443", "allowed": True, "count": 2, "sent": 11, "received": 22},
+        {"address": "(others)", "allowed": False, "count": 44, "sent": None, "received": None},
+    ]
