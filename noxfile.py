@@ -10,7 +10,7 @@ nox.options.default_venv_backend = "venv"
 @nox.session
 def check(session):
     """ruff, mypy, import-linter and the tests."""
-    session.install("-e", ".[test,dev]", "ruff", "mypy", "types-psutil", "import-linter")
+    session.install("-e", ".[test]", "ruff", "mypy", "types-psutil", "import-linter")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")

@@ -127,7 +127,7 @@ class Finished(_Line):
     approval: str | None
     trace: Mapping[str, Any] | None
     # Why the tool's changes were not made, though it ran.
-    error: RefusalCode | Literal["write_failed"] | None = None
+    error: Literal[RefusalCode, "write_failed"] | None = None
 
 
 Event = Refused | Started | Finished

@@ -1,0 +1,104 @@
+import json
+import os
+
+import pytest
+
+from jailbind import assert_receipts
+from jailbind.approvals.preview import preview
+from jailbind.approvals.store import Pins
+
+FORMAT = "sed -i s/old/new/ a.txt same.txt; rm gone.txt; mkdir -p gen; date +%N > gen/out; chmod +x run.sh; echo done"
+
+
+@pytest.fixture
+def tool(project):
+    for name, content in {"a.txt": "old\n", "same.txt": "same\n", "gone.txt": "x\n", "run.sh": "true\n"}.items():
+        project.write(name, content)
+
+    def binder(script=FORMAT, keys="", grants="", **options):
+        policy = f"""
+            [profiles.copy]
+            extends = "process"
+            workspace = "copy"
+            {grants}
+            [tools.format]
+            id = 1
+            profile = "copy"
+            argv = ["sh", "-c", {json.dumps(script)}]
+            mutating = true
+            {keys}
+        """
+        return project.binder(policy, **options)
+
+    return binder
+
+
+def contents(project):
+    return {str(path.relative_to(project.root)): path.read_text() for path in project.root.rglob("*") if path.is_file()}
+
+
+def test_exactly_the_pinned_diff_is_applied(project, tool):
+    binder, before = tool(), contents(project)
+    staged = binder.dispatch("format")
+    assert (staged.error, staged.outcome, staged.stdout) == ("approval_required", "exited", "done\n")
+    assert contents(project) == before and not any(staged.receipt["changed"].values())
+    pin = Pins().find(staged.approval)
+    shown = [text for text, _ in preview(pin)]
+    assert {"modify a.txt", "-old", "+new", "delete gone.txt", "modify run.sh (mode 755)"} <= set(shown)
+    Pins().approve(pin)
+    applied = binder.dispatch("format")
+    assert applied.ok
+    assert applied.receipt["changed"] == {
+        "created": ["gen/out"],
+        "modified": ["a.txt", "run.sh"],
+        "deleted": ["gone.txt"],
+    }
+    # The generator gives another output each time, so it cannot have run again.
+    assert "+" + contents(project)["gen/out"].strip() in shown
+    assert contents(project)["a.txt"] == "new\n" and os.access(project.root / "run.sh", os.X_OK)
+    assert_receipts(project.log)
+
+
+def test_a_diff_is_not_applied_over_newer_work(project, tool):
+    binder = tool()
+    first = binder.dispatch("format").approval
+    Pins().approve(Pins().find(first))
+    project.write("gone.txt", "a person's work\n")
+    before, again = contents(project), binder.dispatch("format")
+    assert again.error == "approval_required" and again.approval != first
+    assert contents(project) == before
+
+
+def test_an_edit_while_the_tool_runs_is_not_overwritten(project, tool):
+    binder = tool("echo go; sleep 1; echo new > a.txt", 'gate = "open"')
+    result = binder.dispatch("format", on_output=lambda *_: project.write("a.txt", "a person's work\n"))
+    assert "changed by another" in result.detail and contents(project)["a.txt"] == "a person's work\n"
+
+
+@pytest.mark.parametrize("how", [{"keys": 'gate = "open"'}, {"approver": lambda _: True}])
+def test_an_approver_or_an_open_gate_applies_at_once(project, tool, how):
+    result = tool(**how).dispatch("format")
+    assert (result.ok, result.stdout, contents(project)["a.txt"]) == (True, "done\n", "new\n")
+    assert_receipts(project.log)
+
+
+@pytest.mark.parametrize(
+    "script", ["echo x > .env", "echo x > jailbind.toml", "ln -s /etc b", "mkdir -p s/.git; date >s/.git/x"]
+)
+def test_a_diff_that_a_write_could_not_make_is_refused_whole(project, tool, script):
+    binder, before = tool(f"echo new > a.txt; {script}", 'gate = "open"'), contents(project)
+    assert binder.dispatch("format").error == "path_not_allowed"
+    assert contents(project) == before
+
+
+@pytest.mark.parametrize(
+    "script", ["echo new > a.txt; exit 1", "touch a.txt", "mkdir __pycache__; date >__pycache__/x"]
+)
+def test_a_failure_or_no_change_asks_for_nothing(project, tool, script):
+    result = tool(script).dispatch("format")
+    assert (result.error, result.outcome, Pins().waiting(), contents(project)["a.txt"]) == (None, "exited", [], "old\n")
+
+
+def test_a_tool_that_reaches_beyond_its_copy_is_pinned_before_it_runs(project, tool):
+    result = tool(f"touch {project.outside}/x", grants=f'write = ["{project.outside}"]').dispatch("format")
+    assert (result.error, result.outcome, os.listdir(project.outside)) == ("approval_required", None, [])

@@ -1,0 +1,71 @@
+"""The default policy's search and git tools."""
+
+import pytest
+
+CALLS = [
+    ("search_repo", {"pattern": "MARK"}),
+    ("git_diff", {}),
+    ("git_diff", {"revision": "HEAD~1"}),
+    ("git_diff", {"revision": "HEAD~1..HEAD"}),
+    ("git_status", {}),
+    ("git_log", {}),
+]
+
+
+@pytest.fixture
+def repository(project):
+    project.git("init", "-q")
+    project.write("a.txt", "one\n")
+    project.git("add", ".")
+    project.git("commit", "-qm", "First")
+    for name in (".env", "sub/.npmrc", "gone/.env.local"):
+        project.write(name, "MARK=secret\n")
+    project.write(".env.example", "MARK=\n")
+    project.write(".gitignore", "ignored/\n")
+    project.git("add", ".")
+    project.git("commit", "-qm", "Second")
+    project.write(".env", "MARK=secret, changed\n")
+    project.write("sub/id_ed25519", "MARK secret\n")
+    project.write("ignored/out.txt", "MARK\n")
+    project.write("a.txt", "one\n-MARK two\n")
+    (project.root / "link").symlink_to(".env")
+    return project
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+@pytest.mark.parametrize(("intent", "args"), CALLS)
+def test_no_hidden_file_is_shown(repository, intent, args, deleted):
+    if deleted:
+        (repository.root / "gone/.env.local").unlink()
+    assert "secret" in repository.git("diff")
+    result = repository.binder().dispatch(intent, args)
+    assert (result.ok, result.stderr, result.receipt["denied_syscalls"]) == (True, "", {})
+    assert result.stdout and "secret" not in result.stdout
+    assert not any(name in result.stdout for name in (".npmrc", "id_ed25519", ".env.local"))
+
+
+def test_searching(repository):
+    binder = repository.binder()
+    assert binder.dispatch("search_repo", {"pattern": "MARK"}).stdout == ".env.example:1:MARK=\na.txt:2:-MARK two\n"
+    found = binder.dispatch("search_repo", {"pattern": "-mark", "ignore_case": True, "path": "a.txt"})
+    assert found.stdout == "a.txt:2:-MARK two\n"
+    assert binder.dispatch("search_repo", {"pattern": "absent"}).exit_code == 1
+    assert binder.dispatch("search_repo", {"pattern": ".", "path": ".env"}).error == "path_not_allowed"
+
+
+def test_searching_needs_no_repository(project):
+    project.write("sub/a.txt", "word\n")
+    assert project.binder().dispatch("search_repo", {"pattern": "w.rd"}).stdout == "sub/a.txt:1:word\n"
+
+
+def test_status_diff_and_log(repository):
+    binder = repository.binder()
+    assert binder.dispatch("git_status").stdout.splitlines()[1:] == [" M a.txt", "?? link"]
+    assert binder.dispatch("git_diff", {"path": "a.txt"}).stdout == repository.git("diff", "a.txt")
+    assert [line.split(": ")[1] for line in binder.dispatch("git_log").stdout.splitlines()] == ["Second", "First"]
+    assert binder.dispatch("git_log", {"path": "a.txt"}).stdout.endswith("test: First\n")
+
+
+@pytest.mark.parametrize("revision", ["--output=x", "HEAD:.env", "-p", "a b"])
+def test_a_revision_is_only_a_revision(repository, revision):
+    assert repository.binder().dispatch("git_diff", {"revision": revision}).error == "invalid_arguments"
