@@ -1,12 +1,14 @@
 """The `jailbind` command. Each subcommand is a module with `configure(parser)` and `run(args) -> int`."""
 
-import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
 
 from jailbind import __version__
+from jailbind.cli import stopping
+from jailbind.cli.parser import Parser
 from jailbind.cli.render import say
 from jailbind.errors import JailbindError
 
@@ -28,8 +30,8 @@ COMMANDS = {
 }
 
 
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
+def _overview() -> Parser:
+    parser = Parser(
         prog="jailbind",
         description="A model proposes an intent; a pinned id runs it in a jail, and leaves a receipt.",
         epilog="Options follow the command; see `jailbind COMMAND --help`. jailbind's own exit statuses: "
@@ -37,33 +39,62 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"jailbind {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser
+
+
+def _run(argv: Sequence[str]) -> int:
+    name = argv[0] if argv else "--help"
+    if name not in COMMANDS:
+        overview = _overview()
+        if not argv:
+            overview.exit(2, overview.format_help())
+        if not name.startswith("-") or name in ("-h", "--help", "--version"):
+            overview.parse_args([name])
+        overview.error(f"the command comes first, as in `jailbind call {name} ...`")
     # Only the chosen command is imported and built: start-up is most of a cold call.
-    chosen = argv[0] if argv and argv[0] in COMMANDS else None
-    for name in [chosen] if chosen else COMMANDS:
-        summary = COMMANDS[name]
-        sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        if chosen:
-            module = importlib.import_module(f"jailbind.cli.{name}")
-            sub.set_defaults(handler=module.run)
-            module.configure(sub)
-    return parser.parse_args(argv)
+    module = importlib.import_module(f"jailbind.cli.{name}")
+    summary = COMMANDS[name]
+    parser = Parser(prog=f"jailbind {name}", description=f"{summary[0].upper()}{summary[1:]}.")
+    module.configure(parser)
+    status: int = module.run(parser.parse_args(argv[1:]))
+    sys.stdout.flush()
+    return status
+
+
+def _settle_streams() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        # A closed one would lend its number to the log or a warden's link, and a tool's output would land there.
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _last_words(message: str | None, style: str | None = None) -> None:
+    """Either stream may be what failed. Python would flush it once more at exit, and print a traceback."""
+    for fd, finish in ((1, sys.stdout.flush), (2, lambda: say(message, style) if message else sys.stderr.flush())):
+        try:
+            finish()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), fd)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    _settle_streams()
     try:
-        args = _parse(sys.argv[1:] if argv is None else argv)
-        status: int = args.handler(args)
-        sys.stdout.flush()
-        return status
+        with stopping.like_ctrl_c():
+            return _run(sys.argv[1:] if argv is None else argv)
     except JailbindError as error:
-        say(str(error), "red")
-    except KeyboardInterrupt:
-        say("interrupted")
-        return 130
+        _last_words(str(error), "red")
+    except KeyboardInterrupt as stop:
+        number = stop.number if isinstance(stop, stopping.Stopped) else 2
+        _last_words("interrupted" if number == 2 else f"stopped by signal {number}")
+        return 128 + number
     except BrokenPipeError:
-        # Python flushes stdout once more at exit, and would report the same error again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        _last_words(None)
         return 141
     except OSError as error:
-        say(f"{error.filename}: {error.strerror}" if error.filename else str(error), "red")
+        _last_words(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error), "red")
     return 2

@@ -11,25 +11,46 @@ from jailbind.errors import JailbindError
 if TYPE_CHECKING:
     from jailbind.approvals.pin import Pin
     from jailbind.binder import Binder
+    from jailbind.jail.spec import Profile, Trace
     from jailbind.result import Result
 
 TIMEOUT, JAIL_FAILED, REFUSED = 124, 125, 126
 
 
-def id_list(text: str) -> set[int]:
-    try:
-        return {int(part) for part in text.split(",") if part.strip()}
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a list of ids; write it as 1,2,3") from None
+def id_list(text: str) -> frozenset[int]:
+    parts = [part.strip() for part in text.split(",")]
+    if not all(part.isdecimal() and len(part) < 19 for part in parts):
+        raise argparse.ArgumentTypeError(f"expected tool ids such as 1,2,3, not {text!r}")
+    return frozenset(map(int, parts))
+
+
+def add_workspace_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workspace", default=".", metavar="DIR", help="the project's folder (default: this one)")
 
 
 def add_binder_options(parser: argparse.ArgumentParser) -> None:
+    add_workspace_option(parser)
     add = parser.add_argument
-    add("--workspace", default=".", metavar="DIR", help="the project's folder (default: this one)")
     add("--policy", metavar="FILE", help="default: the workspace's trusted jailbind.toml, else the embedded policy")
     add("--receipts", metavar="FILE", help="the log to append to (default: a new one among jailbind's state)")
     add("--allow", type=id_list, metavar="IDS", help="the only tool ids that may run, as 1,2,3")
     add("--json", action="store_true", help="print JSON")
+
+
+def add_trace_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trace", action="store_true", help="record the syscalls and paths used; the jail is the same")
+
+
+def full_trace(profile: "Profile") -> "Trace":
+    from jailbind.audit import tracing
+
+    return tracing.full_trace(profile)
+
+
+def binder_words(args: argparse.Namespace) -> list[str]:
+    """The options that make another command find the same workspace and policy."""
+    words = [] if args.workspace == "." else ["--workspace", args.workspace]
+    return words if args.policy is None else [*words, "--policy", args.policy]
 
 
 def _ask(pin: "Pin") -> bool | None:
@@ -57,7 +78,8 @@ def open_binder(args: argparse.Namespace, *, warm: bool = True, prompt: bool = F
 
 def call_arguments(binder: "Binder", intent: str, pairs: Sequence[str]) -> dict[str, Any]:
     """NAME=VALUE words as a call's arguments. A list takes a JSON array, or its name once for each item."""
-    lists = {n for tool in binder.tools if tool.intent == intent for n, a in tool.parameters if a.type == "list"}
+    tools = [tool for tool in binder.policy.tools if tool.intent == intent]
+    lists = {name for tool in tools for name, argument in tool.parameters if argument.type == "list"}
     found: dict[str, Any] = {}
     for pair in pairs:
         name, equals, value = pair.partition("=")

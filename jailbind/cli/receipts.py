@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
     for name, summary, configure_action in _ACTIONS:
         description = f"{summary[0].upper()}{summary[1:]}."
-        configure_action(actions.add_parser(name, help=summary, description=description, allow_abbrev=False))
+        configure_action(actions.add_parser(name, help=summary, description=description))
 
 
 def run(args: argparse.Namespace) -> int:

@@ -4,6 +4,7 @@ import argparse
 import os
 from dataclasses import asdict
 
+from jailbind.cli.options import id_list
 from jailbind.cli.receipts_progress import progress_line
 from jailbind.cli.render import emit_json, paint
 from jailbind.errors import JailbindError
@@ -11,13 +12,6 @@ from jailbind.receipts.keys import PublicKey
 from jailbind.receipts.rules import Rules, checked_digest
 from jailbind.receipts.seal import seal_path
 from jailbind.receipts.verify import Verdict, verify
-
-
-def _ids(text: str) -> frozenset[int]:
-    parts = [part.strip() for part in text.split(",")]
-    if not all(part.isdecimal() for part in parts):
-        raise argparse.ArgumentTypeError(f"expected tool ids such as 1,2,3, not {text!r}")
-    return frozenset(map(int, parts))
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument
     add("logs", nargs="+", metavar="LOG")
-    add("--allow", type=_ids, metavar="IDS", help="fail if any other tool id ran, as in 1,2,3; `exec` is id 0")
+    add("--allow", type=id_list, metavar="IDS", help="fail if any other tool id ran, as in 1,2,3; `exec` is id 0")
     add("--run", metavar="ID", help="judge only this run's calls; the whole chain is still checked")
     add("--head", action="append", metavar="HASH", help="the last line's SHA-256; once for each LOG, in order")
     add("--key", metavar="PUBLIC", help="require LOG.seal to cover the whole log, signed for this key file")

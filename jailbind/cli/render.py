@@ -25,6 +25,10 @@ def say(message: str, style: str | None = None) -> None:
         print(paint(f"jailbind: {line}", style, sys.stderr), file=sys.stderr, flush=True)
 
 
+def shorten(text: str, longest: int = 100) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 3]}..."
+
+
 def emit_json(value: object) -> None:
     print(json.dumps(value), flush=True)
 
