@@ -1,5 +1,6 @@
 """The calls that need more than a jail: those behind a pin, and those whose changes jailbind puts in place."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from jailbind.approvals.placing import NotPlaced, place
 from jailbind.approvals.preview import is_stale, present_digest
 from jailbind.approvals.staging import Stage
 from jailbind.approvals.store import Pins
-from jailbind.errors import JailUnavailable, Refusal
+from jailbind.errors import JailbindError, JailUnavailable, Refusal
 from jailbind.jail import changes as watching
 from jailbind.jail.jail import Ticket
 from jailbind.jail.secrets import secrecy
@@ -82,22 +83,25 @@ class Gate:
 
     def _request(self, pin: Pin) -> Pin:
         try:
-            return self.pins.request(pin)
+            self.pins.request(pin)
         except OSError as error:
             raise JailUnavailable(f"the pin could not be stored: {error.strerror}") from error
+        return pin
 
     def _ask(self, pin: Pin) -> bool | None:
         answer = self.approver(pin) if self.approver else None
         # Only True will do. A coroutine, or the text "no", is truthy too.
         if answer is True:
-            self.pins.approve(pin)
+            # If it has expired or been used meanwhile, claiming it fails, and the call asks anew.
+            with contextlib.suppress(JailbindError):
+                self.pins.approve(pin)
         return answer if isinstance(answer, bool) else None
 
     def _admit(self, pin: Pin) -> Pin | None:
         """The approved pin for this call, or None if the operator has opened the gate."""
         if self.bound.tool.gate == "open":
             return None
-        if any(found.digest == pin.digest for found in self.pins.approved(pin.subject)):
+        if self.pins.is_approved(pin):
             return pin
         pin = self._request(pin)
         try:

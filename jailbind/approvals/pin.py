@@ -36,6 +36,7 @@ class Pin:
     policy: str | None = None
     receipts: str | None = None
     lifetime: float = 0
+    # Set by the store, from the pin's file.
     expires: float = 0
 
     @cached_property
@@ -56,6 +57,7 @@ class Pin:
 
     def to_json(self) -> bytes:
         fields = asdict(self)
+        del fields["expires"]
         for change in fields["changes"]:
             change["content"] = None if change["content"] is None else base64.b64encode(change["content"]).decode()
         return json.dumps({"v": VERSION, **fields}).encode()

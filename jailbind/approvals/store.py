@@ -1,6 +1,7 @@
 """Pins on disk, among jailbind's state, which no tool can read or change.
 
-A pin is a file. Whoever unlinks it has it, so of two processes that race for a pin exactly one wins.
+A pin is a file, named for its digest and its state, whose mtime is when it expires. Whoever unlinks it has it,
+so of two processes that race for a pin exactly one wins.
 """
 
 import os
@@ -41,15 +42,14 @@ class Pins:
         for path in paths:
             with suppress(FileNotFoundError, ValueError), open(path, "rb") as file:
                 pin = Pin.from_json(file.read())
-                if self._path(pin, state) == path and pin.expires > time.time():
-                    yield pin
+                if self._path(pin, state) == path:
+                    yield replace(pin, expires=os.fstat(file.fileno()).st_mtime)
 
-    def _write(self, pin: Pin, state: str) -> Pin:
-        pin = replace(pin, expires=time.time() + pin.lifetime)
-        places.private_dir(self._state, "pins")
-        # The file's mtime repeats the expiry, so that old pins can be cleared without being read.
-        places.replace_file(self._path(pin, state), pin.to_json(), mtime=pin.expires)
-        return pin
+    def _is_live(self, pin: Pin, state: str) -> bool:
+        try:
+            return os.stat(self._path(pin, state)).st_mtime > time.time()
+        except (FileNotFoundError, NotADirectoryError):
+            return False
 
     def _take(self, pin: Pin, state: str) -> bool:
         try:
@@ -58,12 +58,13 @@ class Pins:
             return False
         return True
 
-    def request(self, pin: Pin) -> Pin:
+    def request(self, pin: Pin) -> None:
         """Leave a pin for a person to look at. It permits nothing."""
         for path in self._files("waiting")[: -_MOST_WAITING + 1]:
             with suppress(FileNotFoundError):
                 os.unlink(path)
-        return self._write(pin, "waiting")
+        places.private_dir(self._state, "pins")
+        places.replace_file(self._path(pin, "waiting"), pin.to_json(), mtime=time.time() + pin.lifetime)
 
     def waiting(self) -> list[Pin]:
         return list(self._read(self._files("waiting"), "waiting"))
@@ -80,18 +81,26 @@ class Pins:
 
     def approve(self, pin: Pin) -> None:
         """Call this only for a person who has seen this very pin."""
-        if self._take(pin, "waiting"):
-            self._write(pin, "approved")
-        elif not os.path.exists(self._path(pin, "approved")):
+        try:
+            if self._is_live(pin, "waiting"):
+                os.utime(self._path(pin, "waiting"), (time.time() + pin.lifetime,) * 2)
+                os.rename(self._path(pin, "waiting"), self._path(pin, "approved"))
+                return
+        except FileNotFoundError:
+            pass
+        if not self.is_approved(pin):
             raise JailbindError(f"pin {pin.id} no longer waits")
 
     def deny(self, pin: Pin) -> None:
         self._take(pin, "waiting")
         self._take(pin, "approved")
 
+    def is_approved(self, pin: Pin) -> bool:
+        return self._is_live(pin, "approved")
+
     def approved(self, subject: str) -> list[Pin]:
         return list(self._read(self._files("approved", subject), "approved"))
 
     def claim(self, pin: Pin) -> bool:
         """Use the pin up. False if another call has, or if it has expired."""
-        return any(found.digest == pin.digest for found in self.approved(pin.subject)) and self._take(pin, "approved")
+        return self.is_approved(pin) and self._take(pin, "approved")

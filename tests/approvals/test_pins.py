@@ -8,7 +8,6 @@ import pytest
 from support import REPOSITORY
 
 from jailbind import Binder, JailbindError, assert_receipts, places
-from jailbind.approvals.pin import Pin
 from jailbind.approvals.preview import preview
 from jailbind.approvals.store import Pins
 
@@ -156,4 +155,4 @@ def test_a_version_1_pin_opens_whole():
     os.utime(copied, (2**32, 2**32))
     (pin,) = Pins().waiting()
     assert (pin.intent, pin.changes[0].path, pin.changes[0].content) == ("write_repo_file", "a.txt", b"new\n")
-    assert Pin.from_json(pin.to_json()) == pin
+    assert pin.to_json() == stored.read_bytes()

@@ -5,12 +5,24 @@ import random
 import shutil
 import statistics
 import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 
 import nono_py
 import sandlock
 
 SYSTEM = ["/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache"]
+
+
+def run_parts(*parts):
+    """Run the parts that the command line names, or all, each with a folder and a jailbind state of its own."""
+    for part in parts:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            with tempfile.TemporaryDirectory() as base:
+                os.environ.update(XDG_STATE_HOME=f"{base}/state", XDG_CACHE_HOME=f"{base}/cache")
+                part(Path(base).resolve())
 
 
 def interleave(contenders, rounds, pause=0.0, burst=1):
@@ -53,8 +65,9 @@ def expecting(expected, run):
     return call
 
 
-def peers(argv, readable, cwd, expected, scratch=None):
-    """A bare spawn and each sandbox, running `argv` with `readable` granted, in an empty environment."""
+def peers(argv, readable, cwd, expected, scratch=None, env=None):
+    """A bare spawn and each sandbox, running `argv` with `readable` granted, with only `env` set."""
+    env = env or {}
     argv = [shutil.which(argv[0], path="/usr/bin:/bin"), *argv[1:]]
     paths = [*SYSTEM, str(readable)]
     binds = [word for path in paths for word in ("--ro-bind", path, path)]
@@ -68,12 +81,12 @@ def peers(argv, readable, cwd, expected, scratch=None):
         capabilities.allow_path(str(scratch), nono_py.AccessMode.READ_WRITE)
     capabilities.block_network()
     box = sandlock.Sandbox(
-        fs_readable=paths, fs_writable=[str(scratch)] if scratch else [], cwd=str(cwd), clean_env=True
+        fs_readable=paths, fs_writable=[str(scratch)] if scratch else [], cwd=str(cwd), clean_env=True, env=env
     )
     runs = {
-        "subprocess.run, no jail": lambda: subprocess.run(argv, cwd=cwd, env={}, capture_output=True).stdout,
-        "bubblewrap": lambda: subprocess.run(bwrap, env={}, capture_output=True).stdout,
-        "nono-py": lambda: nono_py.sandboxed_exec(capabilities, argv, cwd=str(cwd)).stdout,
+        "subprocess.run, no jail": lambda: subprocess.run(argv, cwd=cwd, env=env, capture_output=True).stdout,
+        "bubblewrap": lambda: subprocess.run(bwrap, env=env, capture_output=True).stdout,
+        "nono-py": lambda: nono_py.sandboxed_exec(capabilities, argv, cwd=str(cwd), env=list(env.items())).stdout,
         "sandlock": lambda: box.run(argv).stdout,
     }
     return {name: expecting(expected, run) for name, run in runs.items()}
