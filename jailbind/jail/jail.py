@@ -77,6 +77,7 @@ class Ticket:
         self._warden = warden
         self._sent = False
         self._reusable = True
+        self._exited = False
         self._placeholders: list[str] = []
 
     def set_up(self) -> None:
@@ -90,13 +91,13 @@ class Ticket:
                 self.argv = [layout.fill_in(word, root) for several in words for word in several]
         # Runtimes find their libraries from argv[0], so it must name what was found, not what was asked for.
         if layout.toolchains or "/" in self.argv[0]:
-            self.argv = [layout.program, *self.argv[1:]]
+            self.argv = [self.copy.program(layout.program) if self.copy else layout.program, *self.argv[1:]]
 
     def _make_copy(self) -> None:
         from jailbind.jail.copying import Copy
 
         layout, workspace = self.layout, self.layout.workspace
-        self.copy = copy = Copy(tool_folder(workspace.root, layout.confinement.name), workspace.root)
+        self.copy = copy = Copy(tool_folder(workspace.root, layout.confinement.name), workspace.root, layout.profile)
         self._pool.guard_slot(copy.slot)
         with workspace.lock:
             # One listing serves both, so a secret made since the layout was cannot be copied.
@@ -109,11 +110,10 @@ class Ticket:
             "rules": [*self.plan["rules"], (os.fsencode(copy.root), rights.WRITE, 0)],
             "cwd": os.fsencode(self.cwd),
             "env": layout.environment(copy.root),
+            "program": os.fsencode(copy.program(layout.program)),
             "copy": os.fsencode(copy.root),
             "copy_bytes": copy.size,
         }
-        if "/" in layout.confinement.program and not layout.toolchains:
-            self.plan["program"] = os.fsencode(copy.moved(layout.program))
 
     @property
     def shown_argv(self) -> list[str]:
@@ -182,6 +182,7 @@ class Ticket:
             return Observation("lost", detail="the warden died")
         self._reusable = not message.pop("last")
         seen = _observation(message)
+        self._exited = seen.outcome == "exited"
         for path in self._placeholders if seen.exit_code != 0 else ():
             if not os.path.getsize(path):
                 os.unlink(path)
@@ -206,7 +207,8 @@ class Ticket:
     def close(self) -> None:
         self._pool.release(self._warden, self._reusable)
         if self.copy:
-            self.copy.close()
+            # A tool that was cut short may have left half an object file, with a time that says it is fresh.
+            self.copy.close(keep=self._exited or not self._sent)
 
 
 class Jail:

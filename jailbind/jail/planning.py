@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from jailbind import places
 from jailbind.errors import JailUnavailable
-from jailbind.jail import compiler, gitdata, grants, secrets, syscalls, toolchains
+from jailbind.jail import compiler, gitdata, grants, programs, secrets, syscalls
 from jailbind.jail.spec import CACHE, WORKSPACE, Confinement, Profile
 from jailbind.jail.tree import Folder, Tree
 from jailbind.jail.workspace import Workspace
@@ -18,34 +18,12 @@ from jailbind.places import beneath
 from jailbind.warden.protocol import PROXY, SCRATCH
 
 if TYPE_CHECKING:
+    from jailbind.jail.toolchains import Toolchain
     from jailbind.warden.protocol import Host, Plan
 
-_SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 # System files and toolchains are not checked before each call, so what was found of them is kept briefly.
 _KEEP_SECONDS = 5
-
-Stamp = tuple[int, int, int] | None
-_digests: dict[tuple[str, Stamp], str | None] = {}
-
-
-def _stamp(path: str) -> Stamp:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_ctime_ns, status.st_size
-
-
-def _digest(path: str) -> str | None:
-    key = path, _stamp(path)
-    if key not in _digests:
-        try:
-            with open(path, "rb") as file:
-                _digests[key] = hashlib.file_digest(file, "sha256").hexdigest()
-        except OSError:
-            _digests[key] = None
-    return _digests[key]
 
 
 def _profile_digest(profile: Profile) -> str:
@@ -77,23 +55,22 @@ class Layout:
             wanted = "`hosts`" if profile.hosts else "tracing"
             raise JailUnavailable(f"{wanted} needs a seccomp listener, and an outer process holds the only one")
         self._expires = time.monotonic() + _KEEP_SECONDS
-        self._stamps: dict[str, Stamp] = {}
+        self._stamps: dict[str, programs.Stamp] = {}
+        self.secrecy = secrets.secrecy(profile.hide, profile.reveal)
         self.cwd = self._in_workspace(os.path.join(workspace.root, confinement.cwd))
         self.cache = self._make_cache()
-        self.write = self._roots(profile.write, create=True)
+        self.write = self._write_roots()
         self.read = self._roots(profile.read + ((WORKSPACE,) if profile.workspace == "copy" else ()))
         self.trees = self._trees()
         self._versions = [tree.version for tree in self.trees]
-        self.secrecy = secrets.secrecy(profile.hide, profile.reveal)
         self.marks = workspace.marks(self.trees, self.secrecy)
-        self._search = toolchains.Search(
-            workspace=workspace.root, cwd=self.cwd, program=confinement.program, environ=os.environ
-        )
-        self.toolchains = [toolchains.find(kind, self._search) for kind in profile.toolchains]
-        self._path = [*(folder for found in self.toolchains for folder in found.bins), *_SYSTEM_PATH]
+        self.toolchains = self._find_toolchains() if profile.toolchains else []
+        # The system's folders last, or one toolchain that lives there would shadow the others.
+        bins = (folder for found in self.toolchains for folder in found.bins)
+        self._path = [*sorted(bins, key=programs.SYSTEM_PATH.__contains__), *programs.SYSTEM_PATH]
         self.program = self._find_program()
         self._note([self.program, *self.marks.consulted])
-        self.program_sha256 = _digest(self.program)
+        self.program_sha256 = programs.digest(self.program)
         if confinement.sha256 and confinement.sha256 != self.program_sha256:
             raise JailUnavailable("the tool's executable does not have the sha256 that the policy pins")
         self.profile_sha256 = _profile_digest(profile)
@@ -104,7 +81,7 @@ class Layout:
         if time.monotonic() > self._expires:
             return False
         for path, stamp in self._stamps.items():
-            if _stamp(path) != stamp:
+            if programs.stamp(path) != stamp:
                 return False
         for tree, version in zip(self.trees, self._versions, strict=True):
             tree.refresh()
@@ -113,7 +90,7 @@ class Layout:
         return True
 
     def _note(self, paths: Iterable[str]) -> None:
-        self._stamps.update((path, _stamp(path)) for path in paths)
+        self._stamps.update((path, programs.stamp(path)) for path in paths)
 
     def _in_workspace(self, path: str) -> str:
         path = os.path.normpath(path)
@@ -122,7 +99,7 @@ class Layout:
             raise JailUnavailable(f"{name} is a symbolic link, and a link in the workspace moves no grant")
         return path
 
-    def _roots(self, patterns: Iterable[str], create: bool = False) -> list[str]:
+    def _roots(self, patterns: Iterable[str]) -> list[str]:
         roots = []
         for pattern in patterns:
             path = os.path.expanduser(pattern.replace(WORKSPACE, self.workspace.root))
@@ -131,13 +108,30 @@ class Layout:
                 path = self.workspace.root + path[len(self.workspace.as_given) :]
             inside = beneath(path, self.workspace.root)
             path = self._in_workspace(path) if inside else os.path.realpath(path)
-            if create and not os.path.lexists(path):
-                if inside and self.workspace.refuses_write(path, secrets.secrecy(self.profile.hide, ())):
-                    continue
-                os.makedirs(path, exist_ok=True)
             if not inside:
                 self._note([path])
             roots.append(path)
+        return roots
+
+    def _write_roots(self) -> list[str]:
+        workspace, roots = self.workspace, self._roots(self.profile.write)
+        for path in roots:
+            inside = beneath(path, workspace.root)
+            # A model may read this, and is told no path of the host.
+            name = f"the write grant {os.path.relpath(path, workspace.root)}" if inside else "a write grant"
+            if any(beneath(path, own) for own in workspace.protected):
+                raise JailUnavailable(
+                    f"{name} is protected: jailbind runs from it, or reads its policy there. "
+                    "Install jailbind outside it (with pipx, say), or grant another folder"
+                )
+            if any(beneath(path, own) for own in workspace.private) or (
+                workspace.refuses_write(path, self.secrecy) if inside else secrets.enters_git(path)
+            ):
+                raise JailUnavailable(f"{name} is hidden or protected, so no tool can change it; remove the grant")
+        for path in roots:
+            if not os.path.lexists(path):
+                os.makedirs(path, exist_ok=True)
+        self._note(path for path in roots if not beneath(path, workspace.root))
         return roots
 
     def _make_cache(self) -> str:
@@ -158,17 +152,35 @@ class Layout:
             trees.append(self.workspace.tree(data, in_git=True))
         return trees
 
-    def _find_program(self) -> str:
+    def _find_toolchains(self) -> "list[Toolchain]":
+        from jailbind.jail import toolchains
+
+        root = self.workspace.root
+        search = toolchains.Search(
+            workspace=root,
+            cwd=self.cwd,
+            program=self._named_program(),
+            profile=self.profile,
+            tool_folder=tool_folder(root, self.confinement.name),
+        )
+        return [toolchains.find(kind, search) for kind in self.profile.toolchains]
+
+    def _named_program(self) -> str:
+        """argv[0] as a bare name, or as an absolute path."""
         name = self.confinement.program
-        if "/" in name:
-            path = os.path.expanduser(name.replace(WORKSPACE, self.workspace.root))
-            candidates: Iterable[str] = [os.path.normpath(os.path.join(self.cwd, path))]
-        else:
-            named = [found.programs[name] for found in self.toolchains if name in found.programs]
-            candidates = [*named, *(f"{folder}/{name}" for folder in self._path)]
-        found = next(filter(toolchains.is_program, candidates), None)
+        if "/" not in name:
+            return name
+        return os.path.normpath(os.path.join(self.cwd, os.path.expanduser(self.fill_in(name, self.workspace.root))))
+
+    def _find_program(self) -> str:
+        name, root = self._named_program(), self.workspace.root
+        candidates = [name]
+        if "/" not in name:
+            candidates = [found.programs[name] for found in self.toolchains if name in found.programs]
+            candidates += [f"{self.fill_in(folder, root)}/{name}" for folder in self._path]
+        found = next(filter(programs.is_program, candidates), None)
         if found is None and "/" not in name:
-            found = next(self._search.on_path(name), None)
+            found = next(programs.on_path((name,), root), None)
         if found is None:
             raise JailUnavailable("the tool's program is not installed; `jailbind doctor` names it")
         return found
@@ -180,13 +192,14 @@ class Layout:
     def _rules(self) -> dict[str, int]:
         profile, root = self.profile, self.workspace.root
         system = [*grants.SYSTEM, *map(os.path.expanduser, profile.system)]
-        system += [path for found in self.toolchains for path in found.read]
         read, real = list(self.read), os.path.realpath(self.program)
         if beneath(real, root):
             read += [] if self.workspace.conceals(real, self.secrecy, os.stat(real).st_nlink) else [real]
-        elif not self._search.in_workspace(self.program):
+        elif programs.resolve_outside(self.program, root):
             system.append(real)
         resolved = {os.path.realpath(path) for path in system if os.path.exists(path)}
+        # Not resolved again: a link that has appeared since they were checked must not move them.
+        resolved.update(path for found in self.toolchains for path in found.read)
         rules = grants.rules_for(
             system=sorted(path for path in resolved if not any(path.startswith(f"{p}/") for p in resolved)),
             read=read,
@@ -200,6 +213,7 @@ class Layout:
             rules[os.path.realpath(device)] = rights.DEVICE
         if profile.proc:
             rules["/proc"] = rights.READ
+        rules.update((found.support, rights.READ) for found in self.toolchains if found.support)
         if profile.cache:
             rules[self.cache] = rights.WRITE
         return rules
@@ -217,6 +231,8 @@ class Layout:
             env |= found.env
         env.update(profile.env)
         env |= {name: os.environ[name] for name in profile.pass_env if name in os.environ}
+        for found in self.toolchains:
+            found.extend(env)
         return [os.fsencode(f"{name}={self.fill_in(value, workspace)}") for name, value in env.items()]
 
     def fill_in(self, word: str, workspace: str) -> str:
@@ -275,25 +291,6 @@ class Layout:
         ]
 
     def git_excludes(self) -> list[str]:
-        """Pathspecs that keep git away from every hidden file, and from those that only its history has."""
-        root = self.workspace.root
-        folders = self.workspace.tree(root).folders.items()
-        shown = [
-            f"{path}/{name}"[len(root) + 1 :]
-            for path, folder in folders
-            for name in folder.files
-            if (".env" in name or self.profile.reveal) and f"{path}/{name}" not in self.marks.hidden
-        ]
-        # A pattern cannot spare a template, so it is used only where there is none to spare.
-        globs = [
-            secrets.anchored(glob)
-            for glob in (*secrets.COMMON_GLOBS, *self.profile.hide)
-            if not any(map(secrets.compile_globs([glob]).fullmatch, shown))
-        ]
-        found = sorted(path[len(root) + 1 :] for path in self.marks.hidden if beneath(path, root))
-        matched = secrets.compile_globs(globs).fullmatch
-        up = "../" * self.cwd[len(root) :].count("/")
-        return [
-            *(f":(exclude,glob){up}{glob}{tail}" for glob in globs for tail in ("", "/**")),
-            *(f":(exclude,literal){up}{path}" for path in found if not (matched(path) or secrets.enters_git(path))),
-        ]
+        from jailbind.jail.excludes import pathspecs
+
+        return pathspecs(self.workspace.tree(self.workspace.root), self.marks.hidden, self.profile, self.cwd)

@@ -36,6 +36,8 @@ class Profile:
     reveal: tuple[str, ...] = ()
     toolchains: tuple[str, ...] = ()
     workspace: Literal["direct", "copy"] = "direct"
+    keep: tuple[str, ...] = ()
+    link: tuple[str, ...] = ()
     scratch: bool = True
     cache: bool = False
     proc: bool = False

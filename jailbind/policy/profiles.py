@@ -46,7 +46,7 @@ def _expand(text: str, key: str, places: tuple[str, ...], notes: Notes) -> str:
 
 
 def _check_lists(table: ProfileTable, notes: Notes) -> None:
-    for key in ("read", "write", "system", "hide", "reveal"):
+    for key in ("read", "write", "system", "hide", "reveal", "keep", "link"):
         if any(not entry.strip() for entry in getattr(table, key)):
             notes.add(key, "has an empty entry; remove it")
     for path in table.system:
@@ -56,13 +56,9 @@ def _check_lists(table: ProfileTable, notes: Notes) -> None:
         for path in getattr(table, key):
             if "*" in path:
                 notes.add(key, f"{path!r} is a pattern; name the folder instead")
-            if path.startswith(("/proc", "/dev", "/sys")) and path[:5].rstrip("/") in (
-                "/proc",
-                "/dev",
-                "/sys",
-            ):
+            if path.startswith(("/proc", "/dev", "/sys")) and path[:5].rstrip("/") in ("/proc", "/dev", "/sys"):
                 notes.add(key, f"{path!r} is not ordinary files; use `proc`, `shm`, `terminals` or `system`")
-    for key in ("hide", "reveal"):
+    for key in ("hide", "reveal", "keep", "link"):
         for glob in getattr(table, key):
             if glob.startswith(("!", "~", "{")) or ".." in glob.split("/"):
                 notes.add(key, f"{glob!r} would match nothing; write it relative to the workspace")
@@ -113,6 +109,11 @@ def fold(name: str, table: ProfileTable, parent: Profile | None, notes: Notes) -
     profile = dataclasses.replace(parent, **changes)
     if table.network == "loopback" or table.shm or table.workspace or table.scratch is False:
         _check_whole(profile, notes)
+    if table.keep and not profile.cache:
+        notes.add("keep", "is kept with the tool's cache; set cache = true")
+    for key in ("keep", "link"):
+        if getattr(table, key) and profile.workspace != "copy":
+            notes.add(key, 'applies only to a copy; set workspace = "copy"')
     if table.hosts or table.network == "none":
         hosts.check(profile, notes)
     return profile

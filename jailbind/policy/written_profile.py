@@ -31,6 +31,8 @@ class ProfileTable:
     reveal: tuple[str, ...] = ()
     toolchains: tuple[str, ...] = ()
     workspace: Literal["direct", "copy"] | None = None
+    keep: tuple[str, ...] = ()
+    link: tuple[str, ...] = ()
     scratch: bool | None = None
     cache: bool | None = None
     proc: bool | None = None

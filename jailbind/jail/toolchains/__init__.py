@@ -1,54 +1,91 @@
 """Finding a language's toolchain by reading files. Nothing is run: the workspace may have supplied it.
 
-Each module here has `find(search: Search) -> Toolchain`.
+Each module named in KINDS has `find(search: Search) -> Toolchain`.
 """
 
 import importlib
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import NamedTuple
 
+from jailbind.jail import programs
+from jailbind.jail.gitdata import read_small
+from jailbind.jail.spec import Profile
 from jailbind.places import beneath
 
-KINDS = ("python",)
+KINDS = ("python", "node", "rust", "go", "jvm", "cc")
+_NONE: Mapping[str, str] = MappingProxyType({})
 
 
-@dataclass(frozen=True, kw_only=True)
-class Search:
+class Search(NamedTuple):
     workspace: str
-    # The tool's working folder in the workspace, and its argv[0].
+    # The tool's working folder in the workspace, and its argv[0]: a bare name or an absolute path.
     cwd: str
     program: str
-    environ: Mapping[str, str]
+    profile: Profile
+    tool_folder: str
 
     def on_path(self, *names: str) -> Iterator[str]:
-        """Programs on the operator's PATH, in its order. The workspace's own folders are passed over."""
-        for folder in self.environ.get("PATH", "").split(":"):
-            if folder.startswith("/") and not self.in_workspace(folder):
-                yield from filter(is_program, (os.path.join(folder, name) for name in names))
+        return programs.on_path(names, self.workspace)
 
-    def in_workspace(self, path: str) -> bool:
-        """Whether the workspace's content could have a say in where this absolute path leads."""
-        steps = path.split("/")
-        return any(
-            beneath(os.path.realpath("/".join(steps[:end]) or "/"), self.workspace) for end in range(1, len(steps) + 1)
-        )
+    def nearby(self, *names: str) -> Iterator[str]:
+        """These names in the tool's folder, then in each above it up to the workspace."""
+        for folder in ancestors(self.cwd):
+            if beneath(folder, self.workspace):
+                yield from (f"{folder}/{name}" for name in names)
+
+    def own_store(self, name: str) -> str | None:
+        """Dependencies that the project keeps in its own tree. It is covered by the workspace's grant."""
+        path = f"{self.workspace}/{name}"
+        if os.path.realpath(path) != path or not os.path.isdir(path):
+            return None
+        # An install that failed leaves an empty one, which must not stand in for the operator's.
+        return path if self.profile.write or os.listdir(path) else None
+
+    def operators(self, *paths: str) -> list[str]:
+        """Those of the operator's own paths that can be granted, resolved."""
+        found = (programs.resolve_outside(path, self.workspace) for path in paths if os.path.exists(path))
+        return [path for path in found if path and not beneath(home(), path)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Toolchain:
-    # Folders for the front of PATH.
+class Toolchain(NamedTuple):
+    # Folders for the front of PATH. These, and the values in `env`, may hold the PLACES of jail.spec.
     bins: tuple[str, ...] = ()
-    # Granted read-only, with no search for secrets: never a folder that holds credentials.
+    # Resolved paths, granted read-only with no search for secrets: never a folder that holds credentials.
     read: tuple[str, ...] = ()
-    # Values may hold the PLACES of jail.spec.
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = _NONE
+    # Put in front of what the profile sets, rather than replaced by it.
+    leading: Mapping[str, str] = _NONE
     # What an argv[0] stands for, where that is not simply the first match on PATH.
-    programs: Mapping[str, str] = field(default_factory=dict)
+    programs: Mapping[str, str] = _NONE
+    # A folder from `support.furnish`, granted read-only.
+    support: str | None = None
+
+    def extend(self, env: dict[str, str]) -> None:
+        for name, value in self.leading.items():
+            env[name] = (":" if name.endswith("PATH") else " ").join(filter(None, (value, env.get(name))))
 
 
-def is_program(path: str) -> bool:
-    return os.path.isfile(path) and os.access(path, os.X_OK)
+def home() -> str:
+    return os.path.realpath(os.path.expanduser("~"))
+
+
+def place(variable: str, default: str) -> str:
+    """The folder that one of the operator's variables names, or else the usual one."""
+    value = os.environ.get(variable, "")
+    return os.path.normpath(value if value.startswith("/") else os.path.expanduser(default))
+
+
+def ancestors(folder: str) -> Iterator[str]:
+    while folder != "/":
+        yield folder
+        folder = os.path.dirname(folder)
+    yield ""
+
+
+def text_of(path: str) -> str:
+    return (read_small(path) or b"").decode("utf-8-sig", "replace").replace("\0", "")
 
 
 def find(kind: str, search: Search) -> Toolchain:

@@ -1,96 +1,142 @@
-"""The workspace's virtual environment, else the active one, else the first Python on PATH."""
+"""The project's environment, else the active one, else the Python that a shell would run."""
 
-import glob
+import base64
+import hashlib
 import os
 import re
 from collections.abc import Iterator
 
-from jailbind.jail.gitdata import read_small
-from jailbind.jail.toolchains import Search, Toolchain, is_program
-from jailbind.places import beneath
+from jailbind.jail.programs import is_program
+from jailbind.jail.spec import WORKSPACE
+from jailbind.jail.toolchains import Search, Toolchain, home, managers, place, prefixes, support, text_of
 
 _NAME = re.compile(r"(?:python|pypy)[\d.]*t?")
-_PARTS = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
+# pip writes the second form where the interpreter's path is long or has a space.
+_INTERPRETER = re.compile(rb"\A#!(?:/bin/sh\n'''exec' [\"']?(/[^\"'\n\0]+?)[\"']? \"\$0\"|[ \t]*(/[^\s\0]+))")
 
 
-def _first_word(path: str) -> str | None:
-    words = (read_small(path, 4096) or b"").decode("utf-8-sig", "replace").split()
-    return words[0] if words else None
-
-
-def _behind_shim(shim: str, search: Search) -> Iterator[str]:
-    """pyenv's shim would pick a version by these files."""
-    root = os.path.dirname(os.path.dirname(shim))
-    chosen = (
-        search.environ.get("PYENV_VERSION", "").partition(":")[0]
-        or _first_word(f"{search.workspace}/.python-version")
-        or _first_word(f"{root}/version")
+def _language() -> managers.Language:
+    pyenv = place("PYENV_ROOT", "~/.pyenv")
+    return managers.Language(
+        programs=("python3", "python"),
+        names=("python",),
+        cached_as="Python",
+        stores=((f"{pyenv}/versions", ""), (place("UV_PYTHON_INSTALL_DIR", managers.data_home("uv/python")), "")),
+        pins=((".python-version", ""),),
+        defaults=((f"{pyenv}/version", ""),),
+        variable="PYENV_VERSION",
     )
-    if chosen and "/" not in chosen:
-        versions = f"{glob.escape(root)}/versions/{glob.escape(chosen)}"
-        for pattern in (versions, f"{versions}.*"):
-            yield from sorted(glob.glob(f"{pattern}/bin/python"), reverse=True)
 
 
-def _candidates(search: Search) -> Iterator[str]:
-    if "/" in search.program and _NAME.fullmatch(os.path.basename(search.program)):
-        yield os.path.join(search.cwd, search.program)
+def _tag(path: str) -> str:
+    """How Poetry and Pipenv name the environment that they keep for a project."""
+    return base64.urlsafe_b64encode(hashlib.sha256(os.fsencode(path)).digest()).decode()[:8]
+
+
+def _environments(search: Search) -> Iterator[str]:
+    if chosen := os.environ.get("UV_PROJECT_ENVIRONMENT"):
+        yield os.path.join(search.workspace, chosen)
+    yield from search.nearby(".venv", "venv", "env", ".pixi/envs/default", ".conda")
+    if os.environ.get("VIRTUAL_ENV"):
+        yield place("VIRTUAL_ENV", "/")
+    poetry = place("POETRY_CACHE_DIR", f"{place('XDG_CACHE_HOME', '~/.cache')}/pypoetry")
     for folder in dict.fromkeys((search.cwd, search.workspace)):
-        yield from (f"{folder}/{name}/bin/python" for name in (".venv", "venv"))
-    for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
-        if search.environ.get(variable, "").startswith("/"):
-            yield f"{search.environ[variable]}/bin/python"
-    for program in search.on_path("python3", "python"):
-        yield from _behind_shim(program, search) if "/shims/" in program else (program,)
+        kept = prefixes.matching(place("POETRY_VIRTUALENVS_PATH", f"{poetry}/virtualenvs"), f"*-{_tag(folder)}-py*")
+        yield from sorted(kept, key=os.path.getmtime, reverse=True)
+        pipenv = place("WORKON_HOME", managers.data_home("virtualenvs"))
+        yield from prefixes.matching(pipenv, f"*-{_tag(f'{folder}/Pipfile')}")
+    # conda activates `base` in every shell, so that says less than the project's own file does.
+    if os.environ.get("CONDA_PREFIX") and os.environ.get("CONDA_DEFAULT_ENV") != "base":
+        yield place("CONDA_PREFIX", "/")
+    known = text_of(f"{home()}/.conda/environments.txt").splitlines()
+    for file in search.nearby("environment.yml", "environment.yaml"):
+        if name := re.search(r"""^name:[ \t]*["']?([\w.-]+)""", text_of(file), re.MULTILINE):
+            yield from (prefix for prefix in known if prefix.endswith(f"/envs/{name[1]}"))
+    if os.environ.get("CONDA_PREFIX"):
+        yield place("CONDA_PREFIX", "/")
 
 
 def _installation(program: str, search: Search) -> list[str] | None:
     """What an interpreter needs, if `program` leads to one. A link in the workspace could lead anywhere."""
-    real = os.path.realpath(program)
-    prefix = os.path.dirname(os.path.dirname(real))
-    landmarks = glob.glob(f"{glob.escape(prefix)}/lib*/*/os.py")
-    if not _NAME.fullmatch(os.path.basename(real)) or not landmarks:
+    real, prefix = os.path.realpath(program), prefixes.of(program)
+    name = os.path.basename(real)
+    if not (_NAME.fullmatch(name) and prefixes.matching(prefix, "lib*/python*/os.py", "lib*/pypy*/os.py")):
         return None
-    home = os.path.realpath(os.path.expanduser("~"))
-    if beneath(home, prefix) or prefix in (f"{home}/.local", "/usr", "/usr/local"):
-        # A prefix that other programs share is not granted whole.
-        libraries = glob.glob(f"{glob.escape(prefix)}/lib*/libpython*")
-        return [real, *map(os.path.dirname, landmarks), *libraries, *glob.glob("/etc/python3*")]
-    return _parts(prefix, search)
-
-
-def _parts(prefix: str, search: Search) -> list[str]:
-    # The workspace has its own grant. A link in it, such as `.venv/lib -> ~`, is not followed.
-    real = os.path.realpath(prefix)
-    return [] if beneath(real, search.workspace) else [f"{real}/{part}" for part in _PARTS]
+    own = (f"bin/{name}", "lib/python[23]*", "lib64/python[23]*", "lib/libpython*", "lib64/libpython*")
+    return prefixes.installation(prefix, search, own) + (prefixes.parts("/etc", search, "python3*"))
 
 
 def _is_venv(prefix: str) -> bool:
     return os.path.isfile(f"{prefix}/pyvenv.cfg")
 
 
-def _base_of(venv: str) -> Iterator[str]:
-    """The interpreter of an environment that was made with --copies."""
-    home = re.search(rb"^home\s*=\s*(/[^\0\r\n]*)", read_small(f"{venv}/pyvenv.cfg") or b"", re.MULTILINE)
-    if home:
-        yield from (os.path.join(os.fsdecode(home[1].strip()), name) for name in ("python3", "python"))
+def _needs(program: str, search: Search) -> list[str] | None:
+    """The same, with the virtual environment that `program` is in."""
+    prefix = os.path.dirname(os.path.dirname(program))
+    if not _is_venv(prefix):
+        return _installation(program, search)
+    bases = [program]
+    # An environment that was made with --copies names its interpreter only here.
+    if folder := re.search(r"^home[ \t]*=[ \t]*(/.*)", text_of(f"{prefix}/pyvenv.cfg"), re.MULTILINE):
+        bases += [os.path.join(folder[1].strip(), name) for name in ("python3", "python")]
+    for base in bases:
+        if (found := _installation(base, search)) is not None:
+            return found + prefixes.installation(os.path.realpath(prefix), search, ("pyvenv.cfg", "lib/python[23]*"))
+    return None
+
+
+def _interpreter_of(script: str) -> str | None:
+    try:
+        with open(os.open(script, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            found = _INTERPRETER.match(file.read(4096))
+    except OSError:
+        return None
+    return found and os.fsdecode(found[1] or found[2])
+
+
+def _for_script(search: Search, bin_folder: str) -> tuple[list[str], dict[str, str]]:
+    """A script may belong to another environment than the project's, as those that pipx installs do."""
+    name = search.program
+    places = [name] if "/" in name else [f"{bin_folder}/{name}", *search.on_path(name)]
+    for script in filter(is_program, places):
+        if not managers.is_shim(script):
+            interpreter = _interpreter_of(script)
+            if interpreter and (read := _needs(interpreter, search)) is not None:
+                return read, {name: script}
+            break
+    return [], {}
+
+
+def _choose(search: Search) -> Iterator[str]:
+    if _NAME.fullmatch(name := os.path.basename(search.program)):
+        if "/" in search.program:
+            yield search.program
+        elif name not in ("python", "python3"):
+            yield from filter(is_program, (f"{prefix}/bin/{name}" for prefix in _environments(search)))
+            yield from managers.candidates(_language()._replace(programs=(name,)), search)
+    # A script's own interpreter is in its first line, so what lies beside it says nothing.
+    environments = (f"{prefix}/bin/python" for prefix in _environments(search))
+    yield from managers.candidates(_language(), search._replace(program=""), environments)
 
 
 def find(search: Search) -> Toolchain:
-    for program in filter(is_program, _candidates(search)):
-        prefix = os.path.dirname(os.path.dirname(program))
-        bases = (program, *(_base_of(prefix) if _is_venv(prefix) else ()))
-        read = next((found for base in bases if (found := _installation(base, search)) is not None), None)
-        if read is None:
-            continue
-        env = {}
-        if _is_venv(prefix):
-            read += _parts(prefix, search)
-            env["VIRTUAL_ENV"] = prefix
-        else:
-            # HOME is scratch in the jail, so `pip install --user` packages must be pointed to.
-            user = env["PYTHONUSERBASE"] = search.environ.get("PYTHONUSERBASE") or os.path.expanduser("~/.local")
-            read += glob.glob(f"{glob.escape(user)}/lib/python*/site-packages")
-        programs = {"python": program, "python3": program}
-        return Toolchain(bins=(os.path.dirname(program),), read=tuple(read), env=env, programs=programs)
-    return Toolchain()
+    for program in _choose(search):
+        if (read := _needs(program, search)) is not None:
+            break
+    else:
+        return Toolchain()
+    bin_folder = os.path.dirname(program)
+    env, leading, folder = {}, {}, None
+    if _is_venv(prefix := os.path.dirname(bin_folder)):
+        env["VIRTUAL_ENV"] = prefix
+    else:
+        # HOME is scratch in the jail, so `pip install --user` packages must be pointed to.
+        user = env["PYTHONUSERBASE"] = place("PYTHONUSERBASE", "~/.local")
+        read += search.operators(*prefixes.matching(user, "lib/python*/site-packages"))
+    if search.profile.workspace == "copy":
+        startup = text_of(os.path.join(os.path.dirname(__file__), "python_startup.py"))
+        leading["PYTHONPATH"] = folder = support.furnish(search, {"sitecustomize.py": startup.encode()})
+        env |= {"JAILBIND_WORKSPACE": search.workspace, "JAILBIND_COPY": WORKSPACE}
+    more, scripts = _for_script(search, bin_folder)
+    programs = {**scripts, "python": program, "python3": program}
+    return Toolchain((bin_folder,), (*read, *more), env, leading, programs, folder)
