@@ -33,11 +33,14 @@ def emit_json(value: object) -> None:
     print(json.dumps(value), flush=True)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], styles: Sequence[str | None] = ()) -> None:
-    """Aligned columns; `styles` colours the rows in order."""
+def aligned(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     cells = [list(header), *([printable("-" if cell is None else str(cell)) for cell in row] for row in rows)]
     widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells]
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], styles: Sequence[str | None] = ()) -> None:
+    """Aligned columns; `styles` colours the rows in order."""
     colours = ["bold", *styles]
-    for number, row in enumerate(cells):
-        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+    for number, line in enumerate(aligned(header, rows)):
         print(paint(line, colours[number] if number < len(colours) else None))

@@ -1,0 +1,44 @@
+"""What a profile opens beyond an ordinary jail: the things to weigh before trusting a policy."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+
+from jailbind.jail.spec import WORKSPACE, Profile
+from jailbind.places import beneath
+from jailbind.policy import sources, templates
+from jailbind.policy.load import load_profile
+from jailbind.policy.model import Policy
+
+
+class Reach:
+    def __init__(self, policy: Policy, root: str) -> None:
+        self._root = root
+        # A policy can give a shipped name to a profile of its own, so names say nothing.
+        unshadowed = dataclasses.replace(policy, profiles=())
+        shipped = [load_profile(name, unshadowed)[0] for name in sources.shipped_profiles()]
+        self._system = {path for profile in shipped for path in profile.system}
+        self._env = {pair for profile in shipped for pair in profile.env}
+        self._syscalls = {name for profile in shipped for name in profile.syscalls}
+
+    def _resolved(self, pattern: str) -> str:
+        return os.path.realpath(os.path.join(self._root, os.path.expanduser(pattern.replace(WORKSPACE, self._root))))
+
+    def _kinds(self, profile: Profile) -> Iterator[tuple[str, list[str]]]:
+        read = [self._resolved(path) for path in (*profile.read, *sorted(set(profile.system) - self._system))]
+        write = [self._resolved(path) for path in profile.write]
+        yield "reads outside the workspace", [path for path in read if not beneath(path, self._root)]
+        yield "writes outside the workspace", [path for path in write if not beneath(path, self._root)]
+        yield "writes in the workspace", [os.path.relpath(p, self._root) for p in write if beneath(p, self._root)]
+        yield "gets your environment variables", list(profile.pass_env)
+        yield "reaches hosts", list(profile.hosts)
+        yield "reveals hidden files", list(profile.reveal)
+        yield "sees other programs' command lines", ["/proc"] if profile.proc else []
+        yield (
+            "sets",
+            [f"{name}={templates.show((text,))}" for name, text in profile.env if (name, text) not in self._env],
+        )
+        yield "grants syscalls that no shipped profile does", sorted(profile.syscalls - self._syscalls)
+
+    def of(self, profile: Profile) -> list[str]:
+        return [f"{kind}: {', '.join(items)}" for kind, items in self._kinds(profile) if items]
