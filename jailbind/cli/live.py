@@ -24,14 +24,14 @@ def write_all(fd: int, data: bytes) -> None:
 
 
 class _Stream:
-    """Byte for byte to a pipe or a file; as text to a terminal."""
+    """Byte for byte, or as text that ends with a newline."""
 
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO, as_text: bool) -> None:
         stream.flush()
         self._stream = stream
         self._text = None
         self._mid_line = False
-        if stream.isatty():
+        if as_text or stream.isatty():
             from jailbind.cli.terminal import TerminalText
 
             self._text = TerminalText()
@@ -43,16 +43,16 @@ class _Stream:
             data = self._text.feed(data, final).encode(self._stream.encoding, "backslashreplace")
         write_all(self._stream.fileno(), data)
 
-    def finish(self, end_line: bool) -> None:
-        self.write(b"\n" if self._mid_line and (end_line or self._text) else b"", final=True)
+    def finish(self) -> None:
+        self.write(b"\n" if self._mid_line and self._text else b"", final=True)
 
 
-def make_call(call: Callable[["OnOutput | None"], "Result"], live: bool, end_line: bool = False) -> "Result":
-    """`call` takes the `on_output` to use. `end_line` is for output that more lines will follow."""
+def make_call(call: Callable[["OnOutput | None"], "Result"], live: bool, as_text: bool = False) -> "Result":
+    """`call` takes the `on_output` to use. `as_text` treats a pipe or a file as a terminal is treated."""
     with stopping.at_safe_points() as check:
         if not live:
             return call(None)
-        streams = {1: _Stream(sys.stdout), 2: _Stream(sys.stderr)}
+        streams = {1: _Stream(sys.stdout, as_text), 2: _Stream(sys.stderr, as_text)}
 
         def on_output(number: int, data: bytes) -> None:
             check()
@@ -60,5 +60,5 @@ def make_call(call: Callable[["OnOutput | None"], "Result"], live: bool, end_lin
 
         result = call(on_output)
         for stream in streams.values():
-            stream.finish(end_line)
+            stream.finish()
         return result

@@ -42,9 +42,9 @@ def add_trace_option(parser: argparse.ArgumentParser) -> None:
 
 
 def full_trace(profile: "Profile") -> "Trace":
-    from jailbind.audit import tracing
+    from jailbind.audit.tracing import full_trace as trace_for
 
-    return tracing.full_trace(profile)
+    return trace_for(profile)
 
 
 def binder_words(args: argparse.Namespace) -> list[str]:

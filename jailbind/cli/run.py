@@ -90,7 +90,8 @@ def _make(binder: "Binder", number: int, step: Step, as_json: bool) -> "Result":
     else:
         given = f" {shorten(json.dumps(step.args, ensure_ascii=False))}" if step.args else ""
         print(paint(f"[{number}] {_label(step.intent)}{given}", "bold"))
-        result = live.make_call(call, live=True, end_line=True)
+        # This is a report, and one in a CI log reaches a terminal later.
+        result = live.make_call(call, live=True, as_text=True)
         notes = verdict.changes(result) if result.ok else (*verdict.changes(result), *verdict.denials(result))
         outcome = "; ".join((verdict.failure(result) or "ok", *notes))
         print(paint(f"[{number}] {outcome}", "green" if result.ok else "red"), flush=True)
