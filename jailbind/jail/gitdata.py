@@ -5,6 +5,8 @@ import re
 import stat
 from collections.abc import Iterator
 
+from jailbind.places import beneath
+
 CONFIG_NAMES = ("config", "config.worktree")
 
 # Whatever is not listed could hold a credential: http, credential, url, sendemail, an include, a vendor's own.
@@ -16,10 +18,13 @@ _PLAIN_SECTIONS = frozenset(
     """.split()
 )
 _SECTION = re.compile(rb'\s*\[([\w.-]+)(?:\s+"(?:[^"\\]|\\.)*")?\]')
-_ENTRY = re.compile(rb"\s*([A-Za-z][\w-]*)\s*(?:=\s*(.*?))?\s*", re.DOTALL)
+_ENTRY = re.compile(rb"([A-Za-z][\w-]*)\s*(?:=\s*(.*))?", re.DOTALL)
+_BEFORE_COMMENT = re.compile(rb'(?:[^"#;\\]|\\.|"(?:[^"\\]|\\.)*+")*+', re.DOTALL)
+_STORE_FILE = re.compile(r"--file[= ]\s*(?:'([^']*)'|(\S+))")
 _SENSITIVE_KEY = re.compile(rb"token|passw|secret|auth|header|proxy|command|askpass|key$", re.IGNORECASE)
 _USER_INFO = re.compile(rb"(?<=://)(?!git@)[^/\s]*@")
-_QUERY = re.compile(rb"(://[^?\s]*)\?[^\s\"]*")
+# It matches a URL without a query too, or a line of many "://" would take quadratic time.
+_QUERY = re.compile(rb"(://[^?\s]*)(?:\?[^\s\"]*)?")
 
 
 def read_small(path: str, most: int = 1 << 20) -> bytes | None:
@@ -39,20 +44,27 @@ def _lines(config: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
     section = b""
     for line in re.sub(rb"\\\r?\n", b"", config.removeprefix(b"\xef\xbb\xbf")).splitlines():
         header = _SECTION.match(line)
-        if header:
-            section = header[1].lower().partition(b".")[0]
-        elif line.lstrip().startswith(b"["):
+        rest = line[header.end() if header else 0 :]
+        if rest.lstrip().startswith(b"["):
             section = b""
-        yield section, header[0] if header else b"", line[header.end() if header else 0 :]
+        elif header:
+            section = header[1].lower().partition(b".")[0]
+        yield section, header[0] if header else b"", rest
+
+
+def _uncommented(rest: bytes) -> bytes:
+    found = _BEFORE_COMMENT.match(rest)
+    return found[0] if found else b""
 
 
 def without_credentials(config: bytes) -> bytes | None:
     """The configuration less whatever could be a credential, or None if that is all of it."""
     kept, changed = [], False
     for section, header, rest in _lines(config):
-        entry = _ENTRY.fullmatch(rest)
-        harmless = not rest.strip() or (entry and not _SENSITIVE_KEY.search(entry[1]))
-        line = (header + rest if harmless else header) if section in _PLAIN_SECTIONS else b""
+        setting = _uncommented(rest)
+        entry = _ENTRY.fullmatch(setting.strip())
+        harmless = entry and not _SENSITIVE_KEY.search(entry[1])
+        line = (header + setting if harmless else header) if section in _PLAIN_SECTIONS else b""
         line = _QUERY.sub(rb"\1", _USER_INFO.sub(b"", line))
         changed |= line.strip() != (header + rest).strip()
         kept.append(line)
@@ -60,12 +72,39 @@ def without_credentials(config: bytes) -> bytes | None:
 
 
 def values(config: bytes, sections: tuple[bytes, ...], key: bytes) -> list[str]:
-    entries = (_ENTRY.fullmatch(rest) for section, _, rest in _lines(config) if section in sections)
-    return [os.fsdecode((e[2] or b"").strip(b'"')) for e in entries if e and e[1].lower() == key]
+    settings = (_uncommented(rest).strip() for section, _, rest in _lines(config) if section in sections)
+    entries = filter(None, map(_ENTRY.fullmatch, settings))
+    return [os.fsdecode((e[2] or b"").replace(b'\\"', b"'").replace(b'"', b"")) for e in entries if e[1].lower() == key]
 
 
 def resolve(base: str, path: str) -> str:
     return os.path.realpath(os.path.join(base, os.path.expanduser(path.replace("\0", ""))))
+
+
+def named_files(folder: str, config: bytes) -> dict[str, bool]:
+    """The files that a git folder's configuration leads to, each with whether it could hold a credential."""
+    found: dict[str, bool] = {}
+    waiting = [(folder, config)]
+    while waiting:
+        base, config = waiting.pop()
+        stores = filter(None, map(_STORE_FILE.search, values(config, (b"credential",), b"helper")))
+        secrets = [store[1] or store[2] or "" for store in stores]
+        secrets += [*values(config, (b"http",), b"cookiefile"), *values(config, (b"http",), b"sslkey")]
+        found.update((resolve(os.path.dirname(folder), path), True) for path in secrets)
+        for include in values(config, (b"include", b"includeif"), b"path"):
+            if (file := resolve(base, include)) not in found:
+                content = read_small(file)
+                found[file] = content is None or without_credentials(content) is not None
+                waiting.append((os.path.dirname(file), content or b""))
+    return {file: secret for file, secret in found.items() if not os.path.isdir(file)}
+
+
+def credential_files(checkout: str) -> list[str]:
+    """The files that could hold a credential, among those that a checkout's configuration leads to."""
+    folder = linked_folder(f"{checkout}/.git") or f"{checkout}/.git"
+    folders = {folder, _pointer(f"{folder}/commondir") or folder}
+    configs = [(base, read_small(f"{base}/{name}") or b"") for base in folders for name in CONFIG_NAMES]
+    return [file for base, config in configs for file, secret in named_files(base, config).items() if secret]
 
 
 def _pointer(path: str, prefix: bytes = b"") -> str | None:
@@ -84,11 +123,13 @@ def outside_data(workspace: str) -> str | None:
     """The git folder of a linked worktree or a submodule, if that folder points back at this workspace."""
     dot_git = os.path.join(workspace, ".git")
     folder = None if os.path.islink(dot_git) else linked_folder(dot_git)
-    if not folder or not os.path.isfile(f"{folder}/HEAD"):
+    # A folder in the workspace is granted with it, and could have been made to point anywhere.
+    if not folder or beneath(folder, workspace) or not os.path.isfile(f"{folder}/HEAD"):
         return None
     if _pointer(f"{folder}/gitdir") == dot_git:
         # Taken from the layout as well as from the file, so that no file alone can choose it.
         common = os.path.dirname(os.path.dirname(folder))
-        return common if _pointer(f"{folder}/commondir") == common and os.path.isdir(f"{common}/objects") else None
+        is_git = os.path.dirname(folder) == f"{common}/worktrees" and os.path.isdir(f"{common}/objects")
+        return common if is_git and _pointer(f"{folder}/commondir") == common else None
     trees = values(read_small(f"{folder}/config") or b"", (b"core",), b"worktree")
     return folder if trees and resolve(folder, trees[-1]) == workspace else None

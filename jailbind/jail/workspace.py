@@ -54,6 +54,16 @@ def _own_installation(root: str) -> set[str]:
     return found
 
 
+def _with_links(path: str) -> list[str]:
+    """Where a path leads, and the links on its way there: replacing one would send the next run elsewhere."""
+    steps = os.path.join(os.getcwd(), path).split("/") if path[:1] != "/" else path.split("/")
+    links = filter(os.path.islink, ("/".join(steps[:end]) for end in range(2, len(steps) + 1)))
+    found = [os.path.realpath(path)]
+    for folder, name in map(os.path.split, links):
+        found.append(os.path.join(os.path.realpath(folder), name))
+    return found
+
+
 def _inodes(paths: Iterable[str]) -> set[int]:
     """The inodes of those files that have more than one name."""
     found = set()
@@ -73,7 +83,7 @@ class Workspace:
         self.root = resolve_root(path)
         self.as_given = os.path.abspath(path)
         self.private = {os.path.realpath(p) for p in (places.state_dir(), places.cache_dir(), *private)}
-        self.protected = {os.path.realpath(p) for p in (*protected, *_own_installation(self.root))}
+        self.protected = {p for path in (*protected, *_own_installation(self.root)) for p in _with_links(path)}
         if any(beneath(self.root, path) for path in self.private):
             raise JailbindError(f"{self.root} cannot be a workspace: it lies among jailbind's own files")
         self._private_prefixes = tuple(f"{path}/" for path in self.private)
@@ -110,6 +120,7 @@ class Workspace:
 
     def marks(self, trees: Sequence[Tree], secrecy: Secrecy) -> Marks:
         marks = Marks(set(self.private), set(self.protected), {}, [])
+        in_git: list[str] = []
         for tree in trees:
             for path, folder in tree.folders.items():
                 if not folder.readable:
@@ -120,8 +131,10 @@ class Workspace:
                 _mark_protected(path, folder, marks)
                 if "HEAD" in folder.files:
                     _mark_git_config(path, folder, marks)
-        for marked in (marks.hidden, marks.protected):
-            if inodes := _inodes(marked):
+                if enters_git(path):
+                    in_git += [f"{path}/{name}" for name in folder.files]
+        for marked, within in ((marks.hidden, []), (marks.protected, in_git)):
+            if inodes := _inodes((*marked, *within)):
                 marked.update(_names_of(inodes, trees))
         return marks
 
@@ -130,12 +143,20 @@ class Workspace:
             marks = self.marks([self.tree(self.root)], secrecy)
         return any(beneath(path, mark) for mark in (*marks.hidden, *(marks.protected if writing else ())))
 
+    def _credentials_for(self, folder: str) -> list[str]:
+        """The files with credentials that the configuration of each checkout around `folder` names."""
+        found: list[str] = []
+        while beneath(folder, self.root):
+            found += gitdata.credential_files(folder) if os.path.lexists(f"{folder}/.git") else ()
+            folder = os.path.dirname(folder)
+        return found
+
     def conceals(self, path: str, secrecy: Secrecy, links: int = 1) -> bool:
         """Whether a resolved path in the workspace is hidden. Only a hard link makes this search the tree."""
         relative = path[len(self.root) + 1 :]
         if enters_git(relative) or f"{path}/".startswith(self._private_prefixes):
             return True
-        parent = path
+        parent, nearest = path, True
         while len(parent) > len(self.root):
             parent = parent[: parent.rindex("/")]
             folder = self._listings.get(parent)
@@ -143,8 +164,14 @@ class Workspace:
                 if len(self._listings) > _MOST_LISTINGS:
                     self._listings.clear()
                 folder = self._listings[parent] = Folder(parent)
-            if path in self._hidden_in(parent, folder, secrecy):
+            if path in self._hidden_in(parent, folder, secrecy) or (not folder.readable and os.path.isdir(parent)):
                 return True
+            if nearest:
+                if "credentials" not in folder.memo:
+                    folder.memo["credentials"] = self._credentials_for(parent)
+                if path in folder.memo["credentials"]:
+                    return True
+                nearest = False
             if "HEAD" in folder.files and "objects" in folder.folders and parent != self.root:
                 return True  # git data under another name than .git.
         return links > 1 and self._has_marked_name(path, secrecy, writing=False)
@@ -179,16 +206,16 @@ def _mark_git_config(path: str, folder: Folder, marks: Marks) -> None:
         marks.consulted.append(file)
         config = gitdata.read_small(file)
         stand_in = b"" if config is None else gitdata.without_credentials(config)
-        if stand_in is not None and os.path.isfile(file):
+        if stand_in is not None and file not in marks.hidden and os.path.isfile(file):
             marks.hidden.add(file)
             # Through a link, a stand-in would show parts of any file on the host.
             marks.stand_ins[file] = stand_in if name in folder.files else b""
-        for include in gitdata.values(config or b"", (b"include", b"includeif"), b"path"):
-            if os.path.isfile(included := gitdata.resolve(path, include)):
-                marks.consulted.append(included)
-                marks.protected.add(included)
-                if gitdata.without_credentials(gitdata.read_small(included) or b"[") is not None:
-                    marks.hidden.add(included)
+        for named, secret in gitdata.named_files(path, config or b"").items():
+            marks.consulted.append(named)
+            # Also one that does not exist, or a tool could supply it.
+            marks.protected.add(named)
+            if secret and os.path.isfile(named):
+                marks.hidden.add(named)
 
 
 def _names_of(inodes: set[int], trees: Sequence[Tree]) -> list[str]:
