@@ -69,7 +69,8 @@ class Tree:
         self._inotify: int | None = None
         self._may_watch = True
         self._watched: dict[int, str] = {}
-        self._checked = 0.0
+        # The monotonic clock starts at boot, so 0 could pass for a moment ago.
+        self._checked = float("-inf")
 
     def refresh(self) -> None:
         if not self.folders:
