@@ -156,9 +156,10 @@ def _without(conditions: "Iterable[Condition]", argument: int, mask: int, value:
 
 def _diverted_opens(setting: Setting) -> list[tuple[int, int]]:
     """The flags, as mask and value, of the opens that must not go straight to the kernel."""
-    patterns = []
+    # For neither reading nor writing: Landlock asks no right for that, yet the descriptor takes locks and ioctls.
+    patterns = [(os.O_ACCMODE, os.O_ACCMODE)]
     if not setting.truncate_right:
-        patterns += [(os.O_TRUNC | os.O_ACCMODE, os.O_TRUNC | mode) for mode in (os.O_RDONLY, os.O_ACCMODE)]
+        patterns += [(os.O_TRUNC | os.O_ACCMODE, os.O_TRUNC | os.O_RDONLY)]
     if setting.listener and setting.shm:
         # What shm_open and sem_open pass.
         no_follow, exclusive = _O_NOFOLLOW[setting.arch], os.O_RDWR | os.O_CREAT | os.O_EXCL
@@ -171,9 +172,9 @@ def _diverted_opens(setting: Setting) -> list[tuple[int, int]]:
 
 def _rule(name: str, setting: Setting) -> "tuple[Iterable[Condition], bool]":
     """When the kernel allows a granted call, and whether the warden decides the rest of it."""
-    if name in ("open", "openat") and (patterns := _diverted_opens(setting)):
+    if name in ("open", "openat"):
         conditions: Iterable[Condition] = ALWAYS
-        for mask, value in patterns:
+        for mask, value in _diverted_opens(setting):
             conditions = _without(conditions, 1 if name == "open" else 2, mask, value)
         return conditions, True
     if name in ("link", "unlink", "linkat", "unlinkat") and setting.listener and setting.shm:

@@ -88,6 +88,8 @@ def open_target(notice: Notice, name: str) -> int:
     if form in ("path", "link"):
         return caller.open_path(notice, AT_FDCWD, caller.read_string(notice, 0), follow=form == "path")
     if form == "fd" or not notice.args[1]:
+        if notice.int32(0) == AT_FDCWD:
+            raise caller.failure(errno.EBADF if form == "fd" else errno.EFAULT)
         return caller.open_descriptor(notice, notice.int32(0))
     flags = 0 if flags_at is None else notice.args[flags_at]
     path = caller.read_string(notice, 1)

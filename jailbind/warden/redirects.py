@@ -24,6 +24,8 @@ TIOCGPTPEER = 0x5441
 PATHS = {"open": (0,), "openat": (1,), "link": (0, 1), "linkat": (1, 3), "unlink": (0,), "unlinkat": (1,)}
 
 _OPEN_FLAGS = os.O_ACCMODE | os.O_CREAT | os.O_EXCL | os.O_TRUNC
+# Landlock lets any file be opened for neither reading nor writing and, before ABI 3, a read-only one be emptied.
+_UNGOVERNED_OPENS = (os.O_ACCMODE, os.O_ACCMODE | os.O_TRUNC, os.O_RDONLY | os.O_TRUNC)
 
 
 def _hand_over(notice: Notice, fd: int, flags: int) -> None:
@@ -80,8 +82,7 @@ def _open(notice: Notice, cell: Cell, at: int, path: bytes) -> bool:
 def redirect(notice: Notice, name: str, cell: Cell) -> None:
     at = PATHS[name][0]
     opens = name.startswith("open")
-    if opens and notice.args[at + 1] & os.O_TRUNC and (notice.args[at + 1] & os.O_ACCMODE) in (0, 3):
-        # Before ABI 3, Landlock would let this empty a file that is granted for reading.
+    if opens and notice.args[at + 1] & (os.O_ACCMODE | os.O_TRUNC) in _UNGOVERNED_OPENS:
         raise caller.Denied
     try:
         paths = [caller.read_string(notice, index) for index in PATHS[name]]

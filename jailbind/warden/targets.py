@@ -41,7 +41,7 @@ def _is_our_group(group: int) -> bool:
     # A group lies within one session, and the call's sessions hold nothing else.
     if any(procfs.group(pid) == group for pid in procfs.descendants(os.getpid())):
         return True
-    os.killpg(group, 0)  # Sends nothing; raises ESRCH for a group that has gone, as the tool expects.
+    os.kill(-group, 0)  # Sends nothing; raises ESRCH for a group that has gone, as the tool expects.
     return False
 
 
