@@ -33,6 +33,13 @@ class _Ward:
         self.agent_end = agent_end
         self.prefix = prefix
         self.watch: Watch | None = None
+        # The link alone may not end: a child that waits for the warden's answer holds a copy of it.
+        self.exited = os.pidfd_open(pid)
+
+    def close(self) -> None:
+        self.link.close()
+        os.close(self.exited)
+        os.close(self.agent_end)
 
 
 def _try_lock(folder: str) -> int | None:
@@ -69,16 +76,18 @@ class Keeper:
         open_for_work = True
         while open_for_work or self.wards:
             poller = select.poll()
-            for fd in (*self.wards, *((self.agent.fd, self.agent_exit) if open_for_work else ())):
+            exits = {ward.exited: ward for ward in self.wards.values()}
+            for fd in (*self.wards, *exits, *((self.agent.fd, self.agent_exit) if open_for_work else ())):
                 poller.register(fd, select.POLLIN)
             pauses = [ward.watch.pause_ms() for ward in self.wards.values() if ward.watch]
-            for fd, _ in poller.poll(min(pauses, default=None)):
-                if fd in self.wards:
-                    self._hear_warden(self.wards[fd])
-                elif open_for_work and (fd == self.agent_exit or not self._hear_agent()):
-                    open_for_work = False
-                    for ward in self.wards.values():
-                        ward.link.finish()
+            ready = {fd for fd, _ in poller.poll(min(pauses, default=None))}
+            for ward in exits.values():
+                if ward.exited in ready or (ward.link.fd in ready and not self._hear_warden(ward)):
+                    self._bury(ward)
+            if self.agent_exit in ready or (self.agent.fd in ready and not self._hear_agent()):
+                open_for_work = False
+                for ward in self.wards.values():
+                    ward.link.finish()
             for ward in self.wards.values():
                 self._sample(ward)
 
@@ -99,8 +108,7 @@ class Keeper:
         if (pid := os.fork()) == 0:
             try:
                 for ward in self.wards.values():
-                    ward.link.close()
-                    os.close(ward.agent_end)
+                    ward.close()
                 for fd in self.agent.fds:
                     os.close(fd)
                 link.close()
@@ -113,7 +121,7 @@ class Keeper:
         os.close(far)
         self.wards[link.fd] = _Ward(pid, link, agent_end, prefix)
 
-    def _hear_warden(self, ward: _Ward) -> None:
+    def _hear_warden(self, ward: _Ward) -> bool:
         while (message := ward.link.receive()) is not None:
             ward.watch = None
             if message:
@@ -121,14 +129,16 @@ class Keeper:
 
                 ward.watch = Watch(ward.pid, *message)
             if not ward.link.pending:
-                return
+                return True
+        return False
+
+    def _bury(self, ward: _Ward) -> None:
         del self.wards[ward.link.fd]
         reaping.end_children(wardens={other.pid for other in self.wards.values()})
         for name in os.listdir(self.folder):
             if name.startswith(ward.prefix):
                 folders.remove(f"{self.folder}/{name}")
-        ward.link.close()
-        os.close(ward.agent_end)
+        ward.close()
 
     def _sample(self, ward: _Ward) -> None:
         if ward.watch and (limit := ward.watch.exceeded()):
