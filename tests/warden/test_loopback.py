@@ -1,0 +1,268 @@
+"""A call reaches its own listeners and no others. Every listener here is the test's own."""
+
+import os
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from jail.probing import (
+    LISTENER,
+    PYTHON,
+    assert_denied,
+    check,
+    in_jail,
+    needs_listener,
+    policy_for,
+    python,
+    without_jail,
+)
+from support import wait_until
+
+from jailbind.jail.jail import Cancel
+
+SETUP = """
+kept = []
+def new(family=AF_INET, *options):
+    kept.append(socket(family))
+    for option in options:
+        kept[-1].setsockopt(SOL_SOCKET, option, 1)
+    return kept[-1]
+def serve(address, family=AF_INET, *options):
+    (server := new(family, *options)).bind(address)
+    server.listen(8)
+    return server
+def talk(server, address=None, family=None):
+    (client := new(family or server.family)).connect(address or server.getsockname())
+    client.send(b"hello")
+    assert os.read(server._accept()[0], 5) == b"hello"
+"""
+
+
+@pytest.fixture
+def listen():
+    made = []
+
+    def make(address=("127.0.0.1", 0), family=socket.AF_INET, **options):
+        made.append(socket.create_server(address, family=family, **options))
+        return made[-1]
+
+    yield make
+    for server in made:
+        server.close()
+
+
+def refused(receipt):
+    assert not any(entry["allowed"] for entry in receipt["destinations"])
+    return {entry["address"]: entry["count"] for entry in receipt["destinations"]}
+
+
+def has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+@needs_listener
+def test_f3_a_call_reaches_its_own_listeners(project):
+    statements = [
+        "talk(serve(('127.0.0.1', 0)))",
+        "talk(serve(('127.0.0.2', 0)))",
+        "server = new(); server.listen(1); talk(server, ('127.0.0.1', server.getsockname()[1]))",
+        "os.chdir(scratch); talk(serve('socket', AF_UNIX))",
+        "talk(serve(b'\\0' + os.urandom(8), AF_UNIX))",
+        "first = new(); first.bind(('127.0.0.1', 0)); place = first.getsockname(); first.close(); talk(serve(place))",
+        "client = new(); client.settimeout(30); client.connect(serve(('127.0.0.1', 0)).getsockname())",
+        "[socket().close() for _ in range(300)]",
+        *(["talk(serve(('::1', 0), AF_INET6))"] if has_ipv6() else []),
+    ]
+    receipt = check(project, dict.fromkeys(statements, "ok"), SETUP)
+    assert (receipt["denied_syscalls"], receipt["destinations"]) == ({}, [])
+
+
+@needs_listener
+def test_f3_an_outside_listener_is_refused_and_recorded(project, listen):
+    port = listen().getsockname()[1]
+    statements = [
+        f"new().connect(('127.0.0.1', {port}))",
+        f"new().connect(('0.0.0.0', {port}))",
+        f"serve(('127.0.0.2', {port})); new().connect(('127.0.0.1', {port}))",
+        f"new().connect(('0.0.0.0', {port}));",
+    ]
+    counts = {f"127.0.0.1:{port}": 2, f"0.0.0.0:{port}": 2}
+    if has_ipv6():
+        statements.append(f"new(AF_INET6).connect(('::ffff:127.0.0.1', {port}))")
+        counts[f"127.0.0.1:{port}"] += 1
+    assert refused(check(project, dict.fromkeys(statements, "ECONNREFUSED"), SETUP)) == counts
+
+
+@needs_listener
+def test_an_outside_listener_on_another_loopback_address_is_refused(project, listen):
+    port = listen(("127.0.0.2", 0)).getsockname()[1]
+    expected = {f"talk(serve(('127.0.0.3', {port})))": "ok", f"new().connect(('127.0.0.2', {port}))": "ECONNREFUSED"}
+    assert refused(check(project, expected, SETUP)) == {f"127.0.0.2:{port}": 1}
+
+
+@needs_listener
+def test_reuseport_does_not_join_an_outside_listener(project, listen):
+    address = listen(reuse_port=True).getsockname()
+    expected = {
+        f"serve({address}, AF_INET, SO_REUSEPORT)": "EADDRINUSE",
+        f"serve(('0.0.0.0', {address[1]}), AF_INET, SO_REUSEPORT)": "EADDRINUSE",
+        f"new().connect({address})": "ECONNREFUSED",
+    }
+    assert refused(check(project, expected, SETUP)) == {f"127.0.0.1:{address[1]}": 1}
+
+
+@needs_listener
+def test_a_port_that_the_call_has_given_up_is_not_its_own_any_more(project, listen):
+    script = """
+        import os, socket, sys
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            address = server.getsockname()
+        os.write(1, b"%d" % address[1])
+        sys.stdin.read(1)
+        sys.exit(socket.socket().connect_ex(address))
+    """
+    source, sink = os.pipe()
+
+    def take_over(_, port):
+        socket.create_connection(listen(("127.0.0.1", int(port))).getsockname()).close()
+        os.write(sink, b"x")
+
+    result = project.jailed(python(script), PYTHON, stdin_fd=source, on_output=take_over)
+    os.close(source)
+    os.close(sink)
+    assert (os.strerror(result.exit_code), refused(result.receipt)) == (
+        "Connection refused",
+        {f"127.0.0.1:{result.stdout}": 1},
+    )
+
+
+@needs_listener
+def test_another_calls_listeners_and_scratch_are_refused(project, pools):
+    script = """
+        import os, socket, time
+        tcp, unix = socket.create_server(("127.0.0.1", 0)), socket.socket(socket.AF_UNIX)
+        unix.bind(path := os.environ["TMPDIR"] + "/socket")
+        unix.listen()
+        os.write(1, ascii((tcp.getsockname(), path)).encode())
+        time.sleep(120)
+    """
+    binder, cancel, said = project.binder(policy_for(python(script))), Cancel(), []
+    with ThreadPoolExecutor(1) as thread:
+        other = thread.submit(binder.dispatch, "probe", cancel=cancel, on_output=lambda _, data: said.append(data))
+        try:
+            address, path = eval(wait_until(lambda: said, 120)[0])
+            expected = {
+                f"new().connect({address})": "ECONNREFUSED",
+                f"new(AF_UNIX).connect({path!r})": "EACCES",
+                f"write({path!r} + '2')": "EACCES",
+            }
+            assert refused(check(project, expected, SETUP)) == {f"127.0.0.1:{address[1]}": 1, f"unix:{path}": 1}
+        finally:
+            cancel.cancel()
+    assert other.result().outcome == "cancelled"
+
+
+@pytest.mark.parametrize("network", ["loopback", "none"])
+def test_c6_outside_unix_sockets_are_refused(project, listen, monkeypatch, network):
+    monkeypatch.chdir(project.root)
+    name = os.urandom(8).hex()
+    (project.root / "out").mkdir()
+    for address in ("../outside/socket", "out/socket", f"\0{name}"):
+        listen(address, socket.AF_UNIX)
+    expected = {
+        "new(AF_UNIX).connect('../outside/socket')": "EACCES",
+        "new(AF_UNIX).connect('out/socket')": "EACCES",
+        f"new(AF_UNIX).connect('\\x00{name}')": "ECONNREFUSED",
+        "os.chdir(scratch); new(AF_UNIX).connect('s')": "EACCES",
+    }
+    profile = f'extends = "process"\ntoolchains = ["python"]\nwrite = ["out"]\nnetwork = "{network}"'
+    setup = SETUP + "os.symlink(os.path.abspath('out/socket'), scratch + '/s')"
+    if network == "none" or not LISTENER:
+        assert_denied(check(project, dict.fromkeys(expected, "EPERM"), setup, profile), {"socket": 4})
+    else:
+        names = ["unix:../outside/socket", "unix:out/socket", f"unix:@{name}", "unix:s"]
+        assert refused(check(project, expected, setup, profile)) == dict.fromkeys(names, 1)
+
+
+def test_other_kinds_of_socket_cannot_be_made(project):
+    statements = [
+        "socket(AF_INET, SOCK_DGRAM)",
+        "socket(AF_UNIX, SOCK_DGRAM)",
+        "socket(AF_UNIX, SOCK_RAW)",
+        "socket(AF_NETLINK, SOCK_RAW)",
+        "raw('socket', AF_INET | 1 << 32, SOCK_DGRAM | 1 << 32, 0)",
+        "socketpair(AF_UNIX, SOCK_DGRAM)",
+        "socketpair(AF_UNIX, SOCK_RAW)",
+    ]
+    assert_denied(check(project, dict.fromkeys(statements, "EPERM")), {"socket": 5, "socketpair": 2})
+
+
+@needs_listener
+def test_protocols_that_landlock_overlooks_cannot_be_had(project):
+    """The kernel may lack these, so a control could prove nothing. The receipt shows who refused them."""
+    statements = ["socket(AF_INET, SOCK_STREAM, 132)", "socket(43, SOCK_STREAM)", "socket(AF_INET, SOCK_RAW, 1)"]
+    expected = dict.fromkeys(statements, "EPERM") | {"socket(AF_INET, SOCK_STREAM, 262)": "EPROTONOSUPPORT"}
+    results, receipt = in_jail(project, expected)
+    assert (results, receipt["denied_syscalls"]) == (expected, {"socket": 3})
+
+
+@needs_listener
+def test_fast_open_and_a_connected_socket_lead_nowhere_else(project, listen):
+    address = listen().getsockname()
+    setup = SETUP + "used = new(); used.connect(serve(('127.0.0.1', 0)).getsockname())"
+    expected = {
+        f"new().sendto(b'x', MSG_FASTOPEN, {address})": "EPERM",
+        f"new().sendmsg([b'x'], [], MSG_FASTOPEN, {address})": "EPERM",
+        f"call('connect', used.fileno(), bytes(16), 16); used.connect({address})": "EISCONN",
+    }
+    assert_denied(check(project, expected, setup), {"sendto": 1, "sendmsg": 1})
+
+
+@needs_listener
+def test_a_blocked_connect_holds_up_neither_the_warden_nor_the_end_of_the_call(project):
+    setup = """
+import _thread
+(server := new()).listen(0)
+for _ in range(4):
+    _thread.start_new_thread(new().connect_ex, (('127.0.0.1', server.getsockname()[1]),))
+time.sleep(0.1)
+"""
+    statements = ["talk(serve(('127.0.0.1', 0)))"]
+    assert in_jail(project, statements, SETUP + setup)[0] == dict.fromkeys(statements, "ok")
+
+
+NAMESPACE = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+
+
+@needs_listener
+def test_an_address_beyond_loopback_is_refused_in_a_network_namespace(project, request):
+    if not os.environ.get("IN_OWN_NETWORK"):
+        if subprocess.run([*NAMESPACE, "true"], capture_output=True).returncode:
+            pytest.skip("this user cannot make a network namespace")
+        again = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", f"--basetemp={project.base}/t"]
+        env = {**os.environ, "IN_OWN_NETWORK": "1", "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
+        done = subprocess.run([*NAMESPACE, *again, f"{__file__}::{request.node.name}"], env=env, capture_output=True)
+        assert b"1 passed" in done.stdout, done.stdout.decode()
+        return
+    assert socket.if_nameindex()[0][1] == "lo"
+    for command in ("link set lo up", "address add 192.0.2.1/32 dev lo"):
+        subprocess.run(["ip", *command.split()], check=True)
+    with socket.create_server(("192.0.2.1", 0)) as server:
+        port = server.getsockname()[1]
+        expected = {
+            f"new().connect(('192.0.2.1', {port}))": "ENETUNREACH",
+            "server = serve(('0.0.0.0', 0)); talk(server, ('192.0.2.1', server.getsockname()[1]))": "ENETUNREACH",
+        }
+        assert refused(check(project, expected, SETUP))[f"192.0.2.1:{port}"] == 1
+    tied = {
+        "assert new().getsockopt(SOL_SOCKET, SO_BINDTODEVICE, 16) == b'lo\\0'": "ok",
+        "new().setsockopt(SOL_SOCKET, SO_BINDTODEVICE, b'')": "EPERM",
+    }
+    assert in_jail(project, tied, SETUP)[0] == tied
+    assert list(without_jail(project, list(tied)[1:], SETUP).values()) == ["ok"]
