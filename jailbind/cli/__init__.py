@@ -1,5 +1,6 @@
 """The `jailbind` command. Each subcommand is a module with `configure(parser)` and `run(args) -> int`."""
 
+import gc
 import importlib
 import io
 import os
@@ -85,7 +86,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     _settle_streams()
     try:
         with stopping.like_ctrl_c():
-            return _run(sys.argv[1:] if argv is None else argv)
+            status = _run(sys.argv[1:] if argv is None else argv)
+        if argv is None:
+            gc.freeze()  # The process is about to end, and collecting its modules would add 5% to a cold call.
+        return status
     except JailbindError as error:
         _last_words(str(error), "red")
     except KeyboardInterrupt as stop:

@@ -16,6 +16,7 @@ DEEPEST = 64
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _FORM = 'a call is written {"intent": "KEY", "args": {...}}'
+_STRAYS = {"`": "remove the Markdown fence", "/": "remove the comment", "#": "remove the comment"}
 _TOO_DEEP = f"is nested more than {DEEPEST} deep"
 
 
@@ -111,7 +112,8 @@ class Plan:
             if text:
                 step, end = self._step(text, _skip(text, 0), line, line)
                 if end < len(text):
-                    self._fail(line, f"has more after the call, at column {end + 1}; put one call on each line")
+                    remedy = "end lines with LF or CRLF, not CR" if "\r" in text else "put one call on each line"
+                    self._fail(line, f"has more after the call, at column {end + 1}; {remedy}")
                 yield step
 
     def _array(self, text: str, first: int) -> list[Step]:
@@ -138,7 +140,11 @@ class Plan:
         if at >= end or message.startswith("Unterminated"):
             self._fail(line, "ends too early. Was it truncated? Outside an array, a call must be on one line")
         column = at - text.rfind("\n", 0, at)
-        self._fail(line, f"is not valid JSON: {message.removesuffix(' at')} at column {column} ({text[at]!r})")
+        if text[at] in "]}" and text[:at].rstrip().endswith(","):
+            cause = f"a trailing comma comes before {text[at]!r}"
+        else:
+            cause = _STRAYS.get(text[at]) or f"{message.removesuffix(' at')}, but found {text[at]!r}"
+        self._fail(line, f"is not valid JSON: {cause} at column {column}")
 
     def _step(self, text: str, at: int, line: int, first: int) -> tuple[Step, int]:
         """The step at `at`, which is on `line`, and where the next thing starts. `text` begins on line `first`."""

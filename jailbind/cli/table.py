@@ -122,7 +122,7 @@ def show(described: dict[str, Any], verbose: bool, stream: TextIO) -> None:
     texts = aligned(_HEADER, [cells for cells, _ in rows])
     lines = list(zip(texts, ["bold", *(style for _, style in rows)], strict=True))
     for tool in described["tools"] if verbose else ():
-        lines += [("", None), (f"{tool['intent']}: {tool['description']}", "bold")]
+        lines += [("", None), (": ".join(filter(None, (tool["intent"], tool["description"]))), "bold")]
         lines += [(f"  {line}", None) for line in _details(tool)]
     unknown = "ends the run" if described["on_unknown"] == "halt" else "is refused, and the run goes on"
     lines += [
