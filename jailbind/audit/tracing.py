@@ -20,4 +20,4 @@ def denial_trace(profile: Profile) -> Trace:
 
 def drift_trace(profile: Profile, known: Set[str]) -> Trace:
     """Only the calls that are not `known`. The rest stay in the kernel."""
-    return Trace(syscalls=profile.syscalls - known)
+    return Trace(syscalls=profile.syscalls.difference(known))

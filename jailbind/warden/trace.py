@@ -160,10 +160,8 @@ class Tracer:
         folders = {os.fsdecode(os.path.realpath(f)) for f in search.split(b":") if f[:1] == b"/" and b"\0" not in f}
         folder, name = os.path.split(plan["program"])
         first = self._shown(os.path.join(os.path.realpath(folder), name))
-        return [
-            {"path": path, "process": process, "on_path": os.path.dirname(path) in folders}
-            for path, process in ((first, None), *self._programs.rows)
-        ]
+        rows = [(first, None), *((path, process) for path, process in self._programs.rows)]
+        return [{"path": path, "process": by, "on_path": os.path.dirname(path) in folders} for path, by in rows]
 
     def close(self) -> dict[str, Any]:
         try:

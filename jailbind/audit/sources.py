@@ -1,0 +1,83 @@
+"""Reading what the audit commands are given: baselines, profiles, OCI files and logs."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from jailbind.audit import baseline, oci, surface
+from jailbind.audit.baseline import Baseline
+from jailbind.audit.surface import Surface
+from jailbind.errors import JailbindError
+from jailbind.jail import syscalls
+from jailbind.policy import sources
+from jailbind.policy.load import load_profile
+from jailbind.policy.model import Policy
+from jailbind.receipts.reader import Reader
+
+
+def check_suffix(path: str) -> None:
+    if not path.endswith(".toml"):
+        raise JailbindError(f"{path}: a profile's file must end in .toml, or no policy can name it")
+
+
+def read_baseline(path: str, policy: Policy) -> Baseline:
+    check_suffix(path)
+    text = sources.read(path)
+    return baseline.read(path, text, load_profile(path, policy)[0])
+
+
+def counted(trace: Any) -> Iterator[str]:
+    """The syscalls in a receipt's trace. A log does not vouch for that field's shape."""
+    if isinstance(trace, dict) and isinstance(trace.get("syscalls"), dict):
+        yield from trace["syscalls"]
+        yield from syscalls.FORKS if trace.get("children") else ()
+
+
+def is_full(trace: Any) -> bool:
+    """Whether a syscall that this trace lacks was not made."""
+    return isinstance(trace, dict) and isinstance(options := trace.get("options"), list) and "counts" in options
+
+
+def _used(path: str, intent: str | None) -> Surface:
+    reader, names, full = Reader(path), set(syscalls.FLOOR), False
+    for _, receipt in reader:
+        if intent is None or receipt["intent"] == intent:
+            names.update(counted(receipt.get("trace")))
+            full |= is_full(receipt.get("trace"))
+    if reader.problems:
+        raise JailbindError("\n".join(reader.problems.describe()))
+    if not full:
+        whose = f" of {intent}" if intent else ""
+        raise JailbindError(f"{path}: has no fully traced call{whose}; make one with `call --trace` or `audit learn`")
+    return Surface(path, frozenset(names))
+
+
+def is_log(name: str) -> bool:
+    return name.endswith(".jsonl")
+
+
+def _existing_here(names: frozenset[str]) -> frozenset[str]:
+    """Without the syscalls that only other architectures have."""
+    try:
+        import pyseccomp
+    except (ImportError, RuntimeError, OSError) as error:
+        raise JailbindError(f"libseccomp cannot be loaded ({error}); install libseccomp2") from error
+    # -1 is a name newer than libseccomp. Other negative numbers are its stand-ins for foreign calls.
+    return frozenset(n for n in names if not n.isascii() or pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, n) >= -1)
+
+
+def read_surface(name: str, policy: Policy, intent: str | None = None) -> Surface:
+    """A log, an OCI file, a profile, or else the intent of a tool."""
+    tools = {tool.intent: tool for tool in policy.tools}
+    profiles = {*sources.shipped_profiles(), *(profile.name for profile in policy.profiles)}
+    if is_log(name):
+        found = _used(name, intent)
+    elif name.endswith(".json"):
+        found = oci.read(name, sources.read(name))
+    elif name in tools and name not in profiles:
+        found = surface.of_profile(tools[name].profile)
+    elif name not in profiles and not name.endswith(".toml") and os.path.exists(name):
+        raise JailbindError(f"{name}: name a profile's .toml, an OCI profile's .json or a log's .jsonl")
+    else:
+        found = surface.of_profile(load_profile(name, policy)[0])
+    return Surface(name, _existing_here(found.syscalls), found.limited)
