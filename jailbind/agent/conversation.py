@@ -1,0 +1,133 @@
+"""What a model is told and how its answers are read: by the API's tool calls, or as JSON in plain text."""
+
+import json
+import re
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from jailbind.agent import responses
+from jailbind.agent.endpoint import Endpoint, EndpointError
+from jailbind.agent.proposals import Proposal, load_json, stopped_early
+from jailbind.agent.schemas import arguments_schema
+from jailbind.result import Result
+
+if TYPE_CHECKING:
+    from jailbind.binder import Binder
+
+_ROLE = "You work on a code repository through the tools given, and have no others. "
+WORK = f"{_ROLE}When the task is done, or these tools cannot do it, stop calling them and say so."
+PLAN = f"{_ROLE}Give every call that the task needs now, in order. You will not see their results."
+
+_FORM = 'Reply with one JSON object: {"calls": [{"intent": TOOL_NAME, "args": {...}}], "answer": TEXT}. The tools:'
+# It fixes the shape and leaves the names free, so that a wish for another tool shows, and fails.
+_CALL = {
+    "type": "object",
+    "properties": {"intent": {"type": "string"}, "args": {"type": "object", "additionalProperties": True}},
+    "required": ["intent", "args"],
+    "additionalProperties": False,
+}
+_REPLY = {
+    "type": "object",
+    "properties": {"calls": {"type": "array", "items": _CALL}, "answer": {"type": "string"}},
+    "required": ["calls"],
+    "additionalProperties": False,
+}
+_FENCED = re.compile(r"^```\w*[ \t]*\r?\n(.*)^```", re.DOTALL | re.MULTILINE)
+
+
+class Reply(NamedTuple):
+    proposals: list[Proposal]
+    text: str
+
+
+def _vocabulary(binder: "Binder") -> str:
+    lines = []
+    for tool in binder.tools:
+        schema = arguments_schema(tool)
+        names = [name if name in schema["required"] else f"{name}?" for name in schema["properties"]]
+        lines.append(f"- {tool.intent}({', '.join(names)}): {tool.description} {json.dumps(schema['properties'])}")
+    return "\n".join(lines)
+
+
+def _json_or_lines(text: str) -> Any:
+    try:
+        return load_json(text)
+    except ValueError:
+        return [load_json(line) for line in text.split("\n") if line.strip()]
+
+
+def read_text(text: str) -> Reply:
+    """Calls written as JSON, bare or in a code fence; anything else is an answer. Raises ValueError."""
+    body = text.strip()
+    if not body.startswith(("{", "[")) and (fenced := _FENCED.search(body)):
+        body = fenced[1].strip()
+    if not body.startswith(("{", "[")):
+        return Reply([], text)
+    match _json_or_lines(body):
+        case {"intent": _} as call:
+            calls, answer = [call], None
+        case list(calls):
+            answer = None
+        case {"calls": list(calls)} as whole:
+            answer = whole.get("answer")
+        case {"answer": answer, **rest} if not rest:
+            calls = []
+        case _:
+            raise ValueError('it has no list of "calls"')
+    if not all(isinstance(call, dict) and call.keys() <= {"intent", "args"} for call in calls):
+        raise ValueError('a call is not an object of "intent" and "args"')
+    proposals = [Proposal(None, call.get("intent"), call.get("args")) for call in calls]
+    return Reply(proposals, answer if isinstance(answer, str) else "")
+
+
+class Conversation:
+    """It sends the instructions, the allowed tools, the task and what `for_model` shows, and nothing else."""
+
+    def __init__(self, endpoint: Endpoint, binder: "Binder", instructions: str, task: str, in_text: bool) -> None:
+        self._endpoint = endpoint
+        self._in_text = in_text
+        self._exchange: responses.Exchange | None = None
+        self._options: dict[str, Any] = {"tools": binder.tool_schemas("openai-chat")}
+        if in_text:
+            instructions = f"{instructions}\n{_FORM}\n{_vocabulary(binder)}"
+            shape = {"name": "calls", "schema": _REPLY}
+            self._options = {"response_format": {"type": "json_schema", "json_schema": shape}}
+        self._messages: list[dict[str, Any]] = [
+            {"role": "system", "content": instructions},
+            {"role": "user", "content": task},
+        ]
+
+    def _complete(self, deadline: float) -> dict[str, Any]:
+        try:
+            return self._endpoint.complete(deadline - time.monotonic(), messages=self._messages, **self._options)
+        except EndpointError as error:
+            # Not every server can hold a model to a schema. The instructions describe the same form.
+            if error.status not in (400, 422) or self._options.pop("response_format", None) is None:
+                raise
+        return self._complete(deadline)
+
+    def ask(self, deadline: float) -> Reply:
+        """Raises TimeoutError at the `time.monotonic` deadline, or EndpointError."""
+        choice = self._complete(deadline)
+        message, exchange = choice["message"], responses.read({"choices": [choice]})
+        # Other fields go back too: some providers sign a model's reasoning, and require it on the next turn.
+        self._messages.append({**{key: value for key, value in message.items() if value}, "role": "assistant"})
+        text = message["content"] if isinstance(message.get("content"), str) else ""
+        self._exchange = exchange if exchange.proposals else None
+        if exchange.proposals:
+            return Reply(exchange.proposals, text)
+        if stopped_early(reason := choice.get("finish_reason")):
+            raise EndpointError(f"the model's reply was truncated ({reason}), so none of it is used")
+        try:
+            return read_text(text) if self._in_text else Reply([], text)
+        except ValueError as error:
+            raise EndpointError(f"the model's reply cannot be read, so none of it is used: {error}") from None
+
+    def tell(self, results: Sequence[Result]) -> None:
+        """The results of the last reply's calls."""
+        if self._exchange:
+            self._messages += self._exchange.replies(results)
+        else:
+            shown = json.dumps({"results": [result.for_model() for result in results]}, ensure_ascii=False)
+            self._messages.append({"role": "user", "content": shown})
