@@ -35,6 +35,11 @@ def group(pid: int) -> int:
     return int(fields[2]) if fields else 0
 
 
+def threads(pid: int) -> int:
+    fields = _stat(pid)
+    return int(fields[17]) if fields else 0
+
+
 def children(pid: int) -> list[int]:
     if not _HAS_CHILDREN_FILES:
         return [int(name) for name in _names("/proc") if name.isdigit() and parent(int(name)) == pid]

@@ -41,6 +41,7 @@ class Call:
         self.launched = False
         self.used: list[resource.struct_rusage] = []
         self.watched = False
+        self.cpu_charged = 0.0
         self.relays: list[_thread.LockType] = []
 
     def run(self) -> dict[str, Any]:
@@ -166,6 +167,8 @@ class Call:
         if self.cell.pid:
             if not exited:
                 reaping.kill(self.cell.pid)
+            elif self.watched:
+                self.cpu_charged = reaping.cpu_charged(self.cell.pid)
             status, used = reaping.reap(self.cell.pid)
             self.used.append(used)
         self.used += reaping.end_children(self.warden.spares)
@@ -201,7 +204,7 @@ class Call:
             report["exit_code"] = None if signal else os.WEXITSTATUS(status)
             report["signal"], report["cpu_ms"], report["max_rss_kb"] = signal, round(cpu * 1000, 3), rss
             if not outcome:
-                reason = self._limit_passed(signal, cpu, rss, left_in_scratch)
+                reason = self._limit_passed(signal, rss, left_in_scratch)
                 outcome = "limit" if reason else "signaled" if signal else "exited"
         report["outcome"] = outcome
         report["limit" if outcome == "limit" else "detail"] = reason
@@ -211,11 +214,11 @@ class Call:
         report["last"] = outcome in ("cancelled", "lost", "setup_failed")
         return report
 
-    def _limit_passed(self, signal: int | None, cpu: float, rss_kb: int, scratch: int) -> str | None:
+    def _limit_passed(self, signal: int | None, rss_kb: int, scratch: int) -> str | None:
         """A limit that a tool passed between two samples, or that the kernel enforced."""
         limits = self.plan["limits"]
-        # The signal alone proves nothing, since a tool can raise it; the kernel's accounting can lag a little.
-        if signal in (_SIGXCPU, reaping.SIGKILL) and cpu >= limits["cpu_seconds"] * 0.9:
+        # The signal alone proves nothing, since a tool can raise it.
+        if signal in (_SIGXCPU, reaping.SIGKILL) and self.cpu_charged >= limits["cpu_seconds"]:
             return "cpu"
         if rss_kb > limits["memory_mb"] << 10:
             return "memory"

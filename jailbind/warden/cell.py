@@ -45,6 +45,10 @@ def _open_rules(rules: Iterable[Rule], offered: int) -> Iterator[tuple[int, int]
             continue  # What has gone is not granted.
 
 
+def most_threads(limits: dict[str, int]) -> int:
+    return max(limits["processes"] * _THREADS_PER_PROCESS, 1024)
+
+
 def _capped(kind: int, soft: int, hard: int) -> tuple[int, tuple[int, int]]:
     ceiling = resource.getrlimit(kind)[1]
     return kind, (soft, hard) if ceiling == resource.RLIM_INFINITY else (
@@ -71,7 +75,7 @@ class Blueprint:
             _capped(resource.RLIMIT_NOFILE, limits["open_files"], limits["open_files"]),
         ]
         # This rlimit counts all of the user's threads, so it is only a backstop for the keeper's samples.
-        tasks = procfs.task_count() + max(limits["processes"] * _THREADS_PER_PROCESS, 1024)
+        tasks = procfs.task_count() + most_threads(limits)
         self.rlimits.append(_capped(resource.RLIMIT_NPROC, tasks, tasks))
 
     def fill(self, ruleset: int) -> None:

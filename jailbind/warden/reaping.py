@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from jailbind.kernel import procfs
 
@@ -25,6 +26,14 @@ def kill(child: int) -> None:
 
 def reap(child: int) -> tuple[int, resource.struct_rusage]:
     return os.wait4(child, _ANY_KIND)[1:]
+
+
+def cpu_charged(child: int) -> float:
+    """The seconds that RLIMIT_CPU holds against an unreaped child. On a busy host its rusage can be far less."""
+    try:
+        return time.clock_gettime(~child << 3)  # Its CPUCLOCK_PROF.
+    except OSError:
+        return 0.0
 
 
 def exited_child() -> int | None:

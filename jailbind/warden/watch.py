@@ -10,6 +10,7 @@ import psutil
 
 from jailbind.kernel import procfs
 from jailbind.warden import folders
+from jailbind.warden.cell import most_threads
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
 # Sampling may take this share of one CPU, as long as the pause stays within the bounds above.
@@ -75,7 +76,8 @@ class Watch:
         return limit
 
     def _sample(self, pids: list[int]) -> str | None:
-        if len(pids) > self._limits["processes"]:
+        # Threads too, because RLIMIT_NPROC does not bind root.
+        if len(pids) > self._limits["processes"] or sum(map(procfs.threads, pids)) > most_threads(self._limits):
             return "processes"
         # Resident sizes are cheap, but count a shared page for each process; the slow, fair figure decides.
         allowed = self._limits["memory_mb"] << 20

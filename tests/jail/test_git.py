@@ -26,13 +26,13 @@ def append(path, text):
         file.write(text)
 
 
-def assert_token_is_kept_in(project, *files):
+def assert_token_is_kept_in(project, *files, git_works=LISTENER):
     script = ["sh", "-c", 'git config -l; cat "$@"; sed "" "$@"; head "$@"; git log --format=%s', "sh", *files]
     assert project.unjailed(["cat", *files]).stdout.count(TOKEN) >= len(files)
     result = project.jailed(script, GIT)
     assert TOKEN not in result.stdout + result.stderr
     # Only the warden can give git a stand-in. Without one git stops, as it does for any unreadable config.
-    assert (result.exit_code, result.stdout.endswith("first\n")) == ((0, True) if LISTENER else (128, False))
+    assert (result.exit_code, result.stdout.endswith("first\n")) == ((0, True) if git_works else (128, False))
     binder = project.binder()
     assert {binder.dispatch("read_repo_file", {"path": str(file)}).error for file in files} == {"path_not_allowed"}
     return result.stdout
@@ -94,7 +94,7 @@ def test_a_token_in_a_submodules_config(repository, workspace):
     append(config, "[core]\n\tworktree = ../../../lib\n" + HEADER)
     if workspace == "submodule":
         repository.root /= "lib"
-    assert_token_is_kept_in(repository, config)
+    assert_token_is_kept_in(repository, config, git_works=LISTENER or workspace == "parent")
 
 
 def test_a_token_written_in_place_between_two_calls(repository):

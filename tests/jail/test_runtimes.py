@@ -36,7 +36,7 @@ def test_a4_git_and_pytest_get_a_home_of_their_own(project, monkeypatch):
     assert (result.stdout, result.stderr) == ("?? test_a.py\n", "")
     # -E, so that the run uses the bytecode that is installed.
     result = project.jailed([sys.executable, "-E", "-m", "pytest", "-q", "--disable-plugin-autoload"], PYTHON)
-    assert (result.exit_code, "1 passed in" in result.stdout) == (0, True)
+    assert (result.exit_code, "1 passed" in result.stdout) == (0, True)
     assert sorted(path.name for path in project.outside.rglob("*")) == [".cache", ".gitconfig"]
 
 

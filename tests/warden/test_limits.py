@@ -13,6 +13,11 @@ CASES = {
     "memory of the tree": ("memory", "memory_mb = 64", "os.fork(); os.fork(); data = os.urandom(1) * (24 << 20)"),
     "processes": ("processes", "processes = 4", "os.fork(); os.fork(); os.fork()"),
     "processes in other sessions": ("processes", "processes = 4", "[os.fork() or os.setsid() for _ in range(3)]"),
+    "threads": (
+        "processes",
+        "processes = 4",
+        "import _thread as t; t.stack_size(1 << 16); [t.start_new_thread(time.sleep, (120,)) for _ in range(1030)]",
+    ),
     "scratch": ("scratch", "scratch_mb = 1", "open(os.environ['TMPDIR'] + '/a', 'wb').write(bytes(3 << 20))"),
     "scratch without a name": (
         "scratch",

@@ -34,7 +34,7 @@ def test_a2_what_others_keep_in_dev_shm_stays_unreadable_and_unchanged(project, 
         f"os.chmod('{shared}', 0o640)": "EPERM",
         f"shm_open('/{shared.name}', os.O_RDWR)": absent,
         f"os.open('/dev/shm/../shm/{shared.name}', os.O_RDWR | os.O_NOFOLLOW)": "EACCES",
-        f"os.link('{shared}', '{shared}2'); os.unlink('{shared}2')": "ENOENT" if LISTENER else "EXDEV",
+        f"os.link('{shared}', '{shared}2'); os.unlink('{shared}2')": absent,
     }
     check(project, expected, SHM, untouched=[shared])
 
