@@ -41,12 +41,21 @@ class Reply(NamedTuple):
     text: str
 
 
+def _kind(schema: dict[str, Any]) -> str:
+    if "items" in schema:
+        return f"list of {_kind(schema['items'])}"
+    return " or ".join(map(json.dumps, schema["enum"])) if "enum" in schema else str(schema["type"])
+
+
 def _vocabulary(binder: "Binder") -> str:
+    # In words: shown a JSON schema, a small model copies it out as its arguments.
     lines = []
     for tool in binder.tools:
         schema = arguments_schema(tool)
-        names = [name if name in schema["required"] else f"{name}?" for name in schema["properties"]]
-        lines.append(f"- {tool.intent}({', '.join(names)}): {tool.description} {json.dumps(schema['properties'])}")
+        lines.append(f"- {tool.intent}: {tool.description}")
+        for name, part in schema["properties"].items():
+            need = "required" if name in schema["required"] else "optional"
+            lines.append(f"    {name} ({_kind(part)}, {need}) {part.get('description', '')}".rstrip())
     return "\n".join(lines)
 
 
