@@ -63,7 +63,7 @@ def _syscall_lines(names: frozenset[str]) -> Iterator[str]:
     for group in syscalls.groups():
         if members := sorted(name for name in names - floor if group_of(name) == group):
             yield f"  # @{group}"
-            yield from (f'  "{name}",{"  # in some runs only" * (name in occasional.ALL)}' for name in members)
+            yield from (f'  "{name}",{"  # can vary between runs" * (name in occasional.ALL)}' for name in members)
     yield "  # The floor: listed, but never observed. So are clone for a thread, and the tool's own first execve."
     yield from (f'  "{name}",' for name in sorted(floor))
     yield "]"

@@ -64,7 +64,7 @@ def _show(summary: dict[str, Any], path: str) -> None:
     counts, peak = summary["syscalls"], summary["peak"]
     rows = [(name, count, shorten(", ".join(summary["processes"][name]), 60)) for name, count in counts.items()]
     table(("syscall", "calls", "processes"), sorted(rows, key=lambda row: -row[1]))
-    print(paint(f"\nprograms  {shorten(', '.join(summary['programs']), 400)}", None))
+    print("\n" + paint(f"programs  {shorten(', '.join(summary['programs']), 400)}", None))
     print(f"peak      {peak['max_rss_kb'] >> 10} MiB resident, {peak['cpu_ms'] / 1000:.2f} s of CPU")
     sizes = f"{summary['granted_now']} syscalls with the floor, where it ran with {summary['granted_before']}"
     print(paint(f"wrote     {path}: {sizes}", "green"))
@@ -99,7 +99,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         _show(summary, args.out)
         if findings:
-            print(paint("\nDenied, and not applied:", "bold"))
+            print("\n" + paint("Denied, and not applied:", "bold"))
             audit_subject.show_findings(findings)
     if last.exit_code:
         audit_subject.show_last_output(last)

@@ -61,12 +61,7 @@ def run(args: argparse.Namespace) -> int:
     if all(found.harmless for found in findings):
         print("Only routine probes were denied." if findings else "Nothing was seen to be denied.")
     if proposed:
-        print(
-            paint(
-                f"\nNothing has been changed. To permit what is not marked DANGER, add to {subject.profile.name},", None
-            )
-        )
-        print("or to a profile that extends it:")
+        print("\nNothing has been changed. To permit what is not marked DANGER, add this to the profile:")
         for line in proposed:
             print(paint(f"  {line}", "cyan"))
     for caveat in caveats:
