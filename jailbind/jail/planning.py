@@ -211,8 +211,8 @@ class Layout:
         )
         for device in grants.DEVICES + (grants.TERMINALS if profile.terminals else ()):
             rules[os.path.realpath(device)] = rights.DEVICE
-        if profile.proc:
-            rules["/proc"] = rights.READ
+        if profile.proc or profile.list_proc:
+            rules["/proc"] = rights.READ if profile.proc else rights.READ_DIR
         rules.update((found.support, rights.READ) for found in self.toolchains if found.support)
         if profile.cache:
             rules[self.cache] = rights.WRITE

@@ -41,6 +41,7 @@ class Profile:
     scratch: bool = True
     cache: bool = False
     proc: bool = False
+    list_proc: bool = False
     shm: bool = False
     terminals: bool = False
     network: Literal["none", "loopback"] = "none"

@@ -36,6 +36,7 @@ class ProfileTable:
     scratch: bool | None = None
     cache: bool | None = None
     proc: bool | None = None
+    list_proc: bool | None = None
     shm: bool | None = None
     terminals: bool | None = None
     network: Literal["none", "loopback"] | None = None

@@ -5,7 +5,8 @@ import os
 from jailbind.jail.spec import CACHE
 from jailbind.jail.toolchains import Search, Toolchain, managers, place, prefixes, text_of
 
-_ROOT_PARTS = ("api", "doc", "misc", "pkg", "src", "test", "go.env", "VERSION")
+# Not all of pkg: where GOROOT is also GOPATH, the module cache is in it.
+_ROOT_PARTS = ("api", "doc", "misc", "pkg/include", "pkg/*_*", "src", "test", "go.env", "VERSION")
 # These change what is built. GOPROXY and GOAUTH can hold credentials.
 _CARRIED = ("GOFLAGS", "GOEXPERIMENT", "CGO_ENABLED", "GOPRIVATE", "GONOSUMDB", "GOTOOLCHAIN")
 
