@@ -192,8 +192,8 @@ def main(agent: int, temp: str) -> None:
     try:
         link.send(host.probe(folder))
         keeper.serve()
-    except ConnectionError:
-        pass
+    except (ConnectionError, FileNotFoundError):
+        pass  # The agent has gone, or something has removed our folder. The next call starts a new keeper.
     finally:
         reaping.end_children()
         folders.remove(folder)

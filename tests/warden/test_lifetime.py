@@ -115,6 +115,16 @@ def test_a_death_between_calls_costs_no_call(project, pools, victim):
     assert list(pools.iterdir()) == []
 
 
+def test_a_pool_whose_folder_was_removed_recovers(project, pools, capfd):
+    binder = project.binder(policy_for(["true"], 'extends = "process"'))
+    assert binder.dispatch("probe").ok
+    (folder,) = pools.iterdir()
+    folder.rename(pools / "moved")
+    wait_until(lambda: binder.dispatch("probe").ok and len(list(pools.iterdir())) == 2, 120)
+    binder.close()
+    assert capfd.readouterr().err == ""
+
+
 def test_scratch_is_removed_however_it_was_nested_or_locked(project, pools):
     (project.outside / "file").touch()
     script = """
