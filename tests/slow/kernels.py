@@ -1,6 +1,6 @@
 """Boots Debian's 6.1 and 6.12 kernels under qemu's software emulation, and runs the confinement tests there.
 
-Usage: kernels.py [--kernel 6.1|6.12] [--user] [PYTEST ARGUMENTS]. It needs Debian 12 on x86_64, and apt.
+Run it on Debian 12. Arguments that it does not know go to pytest.
 """
 
 import argparse
@@ -17,27 +17,33 @@ from pathlib import Path
 
 from kernels_stage import CONFINEMENT, PYTEST, SYSTEM_PYTHON, stage
 
-# The cloud builds have NVMe and ext4 built in, so they boot without an initramfs.
-KERNELS = {"6.1": ("linux-image-cloud-amd64", 2), "6.12": ("linux-image-6.12-cloud-amd64", 6)}
-PACKAGES = "qemu-system-x86 busybox-static e2fsprogs git python3 libseccomp2 iproute2".split()
-PROGRAMS = "sh dash cat sed ls dd sleep true env git cp tar mkdir head tr unshare setpriv ip ldconfig".split()
-MODULES = ("inet_diag", "tcp_diag", "veth")
+# With each one's Landlock ABI. The cloud builds have NVMe and ext4 built in, so they need no initramfs.
+KERNELS = {"6.1": ("linux-image-cloud-{}", 2), "6.12": ("linux-image-6.12-cloud-{}", 6)}
+# Debian's name for the architecture, qemu's package and options, and the console.
+MACHINES = {
+    "x86_64": ("amd64", "qemu-system-x86", [], "ttyS0"),
+    "aarch64": ("arm64", "qemu-system-arm", ["-machine", "virt", "-cpu", "cortex-a72"], "ttyAMA0"),
+}
+GUEST_PACKAGES = """busybox-static coreutils dash sed tar util-linux iproute2 libc-bin git libseccomp2
+    python3 python3-psutil python3-hypothesis""".split()
+MODULES = ("inet_diag", "tcp_diag")
 LONGEST_SECONDS = 3600
-INIT = """#!/usr/bin/busybox sh
-export PATH=/usr/bin:/usr/sbin HOME=/tmp/home LANG=C.UTF-8 EXPECT_ABI={abi} EXPECT_YAMA=1 EXPECT_LISTENER=1
+INIT = """#!/bin/busybox sh
+export PATH=/usr/bin:/bin:/usr/sbin:/sbin HOME=/tmp/home LANG=C.UTF-8
+export EXPECT_ABI={abi} EXPECT_YAMA=1 EXPECT_LISTENER=1
 busybox mount -t proc proc /proc
 busybox mount -t sysfs sysfs /sys
 busybox mount -t devtmpfs devtmpfs /dev
 mkdir /dev/pts /dev/shm
 busybox mount -t devpts devpts /dev/pts
 busybox mount -t tmpfs tmpfs /dev/shm
-busybox ln -s /proc/self/fd /dev/fd
-busybox ln -s /proc/self/fd/1 /dev/stdout
+ln -s /proc/self/fd /dev/fd
+ln -s /proc/self/fd/1 /dev/stdout
 for module in {modules}; do busybox insmod /modules/$module.ko; done
 ip link set lo up
 ldconfig
 echo 1 > /proc/sys/kernel/yama/ptrace_scope
-busybox uname -sr
+uname -srm
 cd /opt/project
 {{ {command} < /dev/null 2>&1; echo "tests ended with $?"; }} | cat
 busybox reboot -f
@@ -48,97 +54,114 @@ def run(*words, **options):
     return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
-def install():
-    known = subprocess.run(["dpkg-query", "-Wf", "${db:Status-Status} ", *PACKAGES], capture_output=True, text=True)
-    listed = run("apt-cache", "pkgnames", "linux-image-").split()
-    if known.stdout.split() != ["installed"] * len(PACKAGES) or any(meta not in listed for meta, _ in KERNELS.values()):
+def install(*packages):
+    known = subprocess.run(["dpkg-query", "-Wf", "${db:Status-Status} ", *packages], capture_output=True, text=True)
+    if known.stdout.split() != ["installed"] * len(packages):
         sudo = ["sudo"] if os.geteuid() else []
         run(*sudo, "apt-get", "update")
-        run(*sudo, "apt-get", "install", "-y", "--no-install-recommends", *PACKAGES)
+        run(*sudo, "apt-get", "install", "-y", "--no-install-recommends", *packages)
 
 
-def fetch_kernel(meta, folder):
-    """Unpack the package that `meta` stands for. Nothing is installed on the host."""
-    package = re.search(r"Depends: (linux-image-\S+)", run("apt-cache", "depends", meta, env={"LC_ALL": "C"}))[1]
-    folder.mkdir()
-    run("apt-get", "-o", "APT::Sandbox::User=root", "download", package, cwd=folder)
-    run("dpkg-deb", "-x", next(folder.glob("*.deb")), folder)
-    return next(folder.glob("boot/vmlinuz-*"))
+class Archive:
+    """The host's apt sources, with a state of their own. Packages are unpacked for the guest, never installed."""
+
+    def __init__(self, folder, architecture):
+        self._folder = folder
+        for name in ("lists", "archives"):
+            (folder / name / "partial").mkdir(parents=True)
+        (folder / "status").touch()
+        settings = {
+            **dict.fromkeys(("APT::Architecture", "APT::Architectures"), architecture),
+            "APT::Sandbox::User": "root",
+            "Debug::NoLocking": 1,
+            "Dir::Cache": folder,
+            "Dir::State::lists": folder / "lists",
+            "Dir::State::status": folder / "status",
+        }
+        self._options = [f"-o{name}={value}" for name, value in settings.items()]
+        # A source of another vendor's may lack this architecture. A package that is missing fails later.
+        subprocess.run(["apt-get", *self._options, "-qq", "update"])
+
+    def _unpack(self, target):
+        for package in (self._folder / "archives").glob("*.deb"):
+            run("dpkg-deb", "-x", package, target)
+            package.unlink()
+
+    def system(self, packages, target):
+        run("apt-get", *self._options, "install", "-y", "--download-only", "--no-install-recommends", *packages)
+        self._unpack(target)
+
+    def kernel(self, meta, target):
+        depends = run("apt-cache", *self._options, "depends", meta, env={"LC_ALL": "C"})
+        package = re.search(r"Depends: (linux-image-\S+)", depends)[1]
+        run("apt-get", *self._options, "download", package, cwd=self._folder / "archives")
+        self._unpack(target)
 
 
-def add(root, path):
-    """Copy a file of the host's to the same place in the guest, with each link that leads to it."""
-    path = Path(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    target = root / path.relative_to("/")
-    if not os.path.lexists(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(path, target, follow_symlinks=False)
-        if path.is_symlink():
-            add(root, path.parent / os.readlink(path))
-
-
-def build_root(root):
-    for name in ("proc", "sys", "dev", "tmp", "etc", "opt", "modules"):
-        (root / name).mkdir(parents=True)
+def build_root(root, archive):
+    archive.system(GUEST_PACKAGES, root)
+    for name in ("proc", "sys", "dev", "tmp", "opt", "modules"):
+        (root / name).mkdir(exist_ok=True)
     (root / "tmp").chmod(0o1777)
-    for name in ("bin", "sbin", "lib", "lib64"):
-        (root / name).symlink_to(f"usr/{name}")
     (root / "etc/passwd").write_text("root:x:0:0::/tmp/home:/bin/sh\nnobody:x:65534:65534::/tmp/home:/bin/sh\n")
     (root / "etc/hosts").write_text("127.0.0.1 localhost\n")
-    (root / "etc/nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
-    library = run(SYSTEM_PYTHON, "-I", "-c", "import os; print(os.path.dirname(os.__file__), end='')")
-    shutil.copytree(library, f"{root}{library}", ignore=shutil.ignore_patterns("config-*", "test"))
-    shutil.copytree("/usr/lib/locale/C.utf8", root / "usr/lib/locale/C.utf8")
-    stage(root / "opt")
-    programs = [shutil.which(name, path="/usr/bin:/usr/sbin") for name in (*PROGRAMS, "busybox", "python3")]
-    programs += ["/usr/lib/x86_64-linux-gnu/libseccomp.so.2", "/usr/lib/x86_64-linux-gnu/libgcc_s.so.1"]
-    linked = subprocess.run(["ldd", *programs, *root.rglob("*.so")], capture_output=True, text=True).stdout
-    for path in {*programs, *re.findall(r"(/\S+) \(0x", linked)}:
-        add(root, path)
+    run(SYSTEM_PYTHON, "-m", "compileall", "-q", "-s", root, "-p", "/", *root.glob("usr/lib/python3*"))
+    stage(root / "opt", compiled=False)
 
 
-def boot(version, root, folder, command):
-    meta, abi = KERNELS[version]
-    kernel = fetch_kernel(meta, folder)
+def make_disk(root, kernel, abi, command):
     for name in MODULES:
-        found = next(folder.rglob(f"{name}.ko*"))
+        found = next(kernel.rglob(f"{name}.ko*"))
         content = found.read_bytes()
         (root / f"modules/{name}.ko").write_bytes(lzma.decompress(content) if found.suffix == ".xz" else content)
     (root / "init").write_text(INIT.format(abi=abi, modules=" ".join(MODULES), command=shlex.join(command)))
     (root / "init").chmod(0o755)
-    run("/usr/sbin/mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk", "2G")
+    run("/usr/sbin/mke2fs", "-q", "-t", "ext4", "-d", root, kernel / "disk", "2G")
+
+
+def boot(arch, kernel):
+    _, _, machine, console = MACHINES[arch]
     qemu = [
-        *"qemu-system-x86_64 -accel tcg -smp 1 -m 2048 -nodefaults -display none -serial stdio -no-reboot".split(),
-        *("-drive", f"file={folder}/disk,format=raw,if=none,id=disk,cache=unsafe"),
-        *("-device", "nvme,drive=disk,serial=disk", "-kernel", kernel),
-        *("-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off root=/dev/nvme0n1 rootwait rw init=/init"),
+        *(f"qemu-system-{arch}", *machine, "-kernel", next(kernel.glob("boot/vmlinuz-*"))),
+        *"-accel tcg -smp 1 -m 2048 -nodefaults -display none -serial stdio -no-reboot".split(),
+        *("-drive", f"file={kernel}/disk,format=raw,if=none,id=disk,cache=unsafe"),
+        *("-device", "nvme,drive=disk,serial=disk"),
+        *("-append", f"console={console} loglevel=1 panic=-1 mitigations=off root=/dev/nvme0n1 rootwait rw init=/init"),
     ]
-    passed = False
-    with subprocess.Popen(qemu, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, errors="replace") as guest:
+    said = b""
+    with subprocess.Popen(qemu, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as guest:
         deadline = threading.Timer(LONGEST_SECONDS, guest.kill)
         deadline.start()
         try:
-            for line in guest.stdout:
-                print(f"[{version}] {line.rstrip()}", flush=True)
-                passed |= line.strip() == "tests ended with 0"
+            while data := guest.stdout.read1():
+                os.write(1, data.replace(b"\r", b""))
+                said += data
         finally:
             deadline.cancel()
             guest.kill()
-    return passed
+    return b"tests ended with 0" in said.splitlines()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--kernel", choices=KERNELS, action="append")
+    parser.add_argument("--arch", choices=MACHINES, default="x86_64")
     parser.add_argument("--user", action="store_true", help="run the tests as an ordinary user, not as root")
     options, extra = parser.parse_known_args()
-    install()
+    architecture, qemu, _, _ = MACHINES[options.arch]
+    install(qemu, "e2fsprogs", "python3")
     user = "setpriv --reuid=65534 --regid=65534 --clear-groups".split() if options.user else []
     command = [*user, "/opt/venv/bin/python", *PYTEST, *CONFINEMENT, *extra]
+    failed = []
     with tempfile.TemporaryDirectory(prefix="kernels-") as name:
-        root = Path(name, "root")
-        build_root(root)
-        failed = [v for v in options.kernel or KERNELS if not boot(v, root, Path(name, v), command)]
+        root, archive = Path(name, "root"), Archive(Path(name, "apt"), architecture)
+        build_root(root, archive)
+        for version in options.kernel or KERNELS:
+            (meta, abi), kernel = KERNELS[version], Path(name, version)
+            archive.kernel(meta.format(architecture), kernel)
+            make_disk(root, kernel, abi, command)
+            failed += [] if boot(options.arch, kernel) else [version]
+            shutil.rmtree(kernel)
     sys.exit(f"the tests failed on Linux {' and '.join(failed)}" if failed else 0)
 
 

@@ -14,7 +14,7 @@ CONFINEMENT = [
     *(f"tests/jail/test_{name}.py" for name in "this_host files hidden git doors runtimes".split()),
     *(f"tests/warden/test_{name}.py" for name in "launch loopback redirects limits lifetime".split()),
 ]
-PYTEST = ["-m", "pytest", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]
+PYTEST = ["-m", "pytest", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider", "--disable-plugin-autoload"]
 
 
 def _distributions(*names):
@@ -27,20 +27,26 @@ def _distributions(*names):
     return found.values()
 
 
-def stage(folder):
-    """Fill `folder`, and return the copy's root and its Python. Neither depends on where `folder` is."""
+def stage(folder, compiled=True):
+    """Fill `folder`, and return the copy's root and its Python. Neither depends on where `folder` is.
+
+    Without `compiled`, the libraries that hold machine code come from Debian's packages.
+    """
     project, venv = folder / "project", folder / "venv"
     for name in ("jailbind", "profiles", "tests"):
         shutil.copytree(REPOSITORY / name, project / name, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(REPOSITORY / "pyproject.toml", project)
     subprocess.run([SYSTEM_PYTHON, "-m", "venv", "--without-pip", venv], check=True)
     (packages,) = venv.glob("lib/*/site-packages")
-    for distribution in _distributions("pytest", "pytest-xdist", "hypothesis", "cattrs", "psutil", "pyseccomp"):
+    for distribution in _distributions(
+        "pytest", "cattrs", "h11", "pyseccomp", *(("hypothesis", "psutil") if compiled else ())
+    ):
         for file in distribution.files:
             if file.parts[0] != ".." and file.locate().is_file():
                 (packages / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(file.locate(), packages / file)
-    (packages / "project.pth").write_text(os.path.relpath(project, packages))
+    paths = [os.path.relpath(project, packages), *(() if compiled else ("/usr/lib/python3/dist-packages",))]
+    (packages / "project.pth").write_text("\n".join(paths))
     subprocess.run([SYSTEM_PYTHON, "-m", "compileall", "-q", project / "jailbind", packages], check=True)
     subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
     return project, venv / "bin/python"

@@ -207,9 +207,10 @@ def test_other_kinds_of_socket_cannot_be_made(project):
 def test_protocols_that_landlock_overlooks_cannot_be_had(project):
     """The kernel may lack these, so a control could prove nothing. The receipt shows who refused them."""
     statements = ["socket(AF_INET, SOCK_STREAM, 132)", "socket(43, SOCK_STREAM)", "socket(AF_INET, SOCK_RAW, 1)"]
+    statements.append("socket(AF_VSOCK, SOCK_STREAM)")
     expected = dict.fromkeys(statements, "EPERM") | {"socket(AF_INET, SOCK_STREAM, 262)": "EPROTONOSUPPORT"}
     results, receipt = in_jail(project, expected)
-    assert (results, receipt["denied_syscalls"]) == (expected, {"socket": 3})
+    assert (results, receipt["denied_syscalls"]) == (expected, {"socket": 4})
 
 
 @needs_listener
@@ -245,7 +246,8 @@ def test_an_address_beyond_loopback_is_refused_in_a_network_namespace(project, r
     if not os.environ.get("IN_OWN_NETWORK"):
         if subprocess.run([*NAMESPACE, "true"], capture_output=True).returncode:
             pytest.skip("this user cannot make a network namespace")
-        again = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", f"--basetemp={project.base}/t"]
+        again = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
+        again.append(f"--basetemp={project.base}/t")
         env = {**os.environ, "IN_OWN_NETWORK": "1", "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
         done = subprocess.run([*NAMESPACE, *again, f"{__file__}::{request.node.name}"], env=env, capture_output=True)
         assert b"1 passed" in done.stdout, done.stdout.decode()
