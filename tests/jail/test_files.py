@@ -238,6 +238,14 @@ def test_one_calls_path_grant_is_gone_in_the_next(project):
     assert [binder.dispatch("probe", {"path": f"{name}.txt"}).stdout for name in "abab"] == ["aa", "bb"] * 2
 
 
+def test_limitation_a_hard_link_that_exists_in_a_write_grant_is_writable(project):
+    original = project.write("src/file", "old")
+    (project.root / "out").mkdir()
+    (project.root / "out/alias").hardlink_to(original)
+    expected = {"write('src/file')": "EACCES", "write('out/alias', 'new')": "ok"}
+    assert (in_jail(project, expected, profile=WRITES_OUT)[0], original.read_text()) == (expected, "new")
+
+
 def test_limitation_names_and_metadata_stay_visible(project):
     Path(project.outside, "link").symlink_to("target")
     statements = ["os.lstat('../outside/link')", "assert os.readlink('../outside/link') == 'target'"]

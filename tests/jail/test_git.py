@@ -104,6 +104,14 @@ def test_a_token_written_in_place_between_two_calls(repository):
     assert [TOKEN in binder.dispatch("probe").stdout for _ in range(3)] == [False] * 3
 
 
+def test_d2_a_shell_with_busy_children_opens_files_while_a_stand_in_is_served(repository):
+    """Its opens then pass through the warden, where SIGCHLD can interrupt them."""
+    append(repository.root / ".git/config", HEADER)
+    script = "i=0; while [ $i -lt 300 ]; do : & : < a.txt; : < a.txt; : < a.txt; i=$((i + 1)); done; wait"
+    result = repository.jailed(["sh", "-c", script], GIT)
+    assert (result.exit_code, result.stderr) == (0, "")
+
+
 def test_a_config_that_the_profile_hides_gets_no_stand_in(repository):
     append(repository.root / ".git/config", HEADER)
     result = repository.jailed(["cat", ".git/config"], GIT + '\nhide = [".git/config"]')

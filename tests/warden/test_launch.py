@@ -12,16 +12,18 @@ from support import JAILBIND, REPOSITORY
 from jailbind.errors import ReceiptUnwritable
 
 OUTER = [sys.executable, REPOSITORY / "tests/jail/outer.py"]
+# Where the listener is held already, any outer filter will do.
+HOLDS_LISTENER = ["listener"] if LISTENER else ["errno", "uselib=EPERM"]
 MARKS = policy_for(["sh", "-c", ": > out/ran"], 'extends = "process"\nwrite = ["out"]').replace(
     "id = 20", 'id = 20\nmutating = true\ngate = "open"'
 )
 
 
-def dispatch_under(project, *outer):
+def dispatch_under(project, *outer, policy=MARKS):
     """Make the call of MARKS from an agent that runs under an outer filter. Returns whether the tool ran."""
     script = "import sys, jailbind\nwith jailbind.Binder('.', *sys.argv[1:]) as binder: binder.dispatch('probe')"
     done = project.unjailed(
-        [*OUTER, *outer, "--", sys.executable, "-I", "-c", script, project.policy(MARKS), project.log]
+        [*OUTER, *outer, "--", sys.executable, "-I", "-c", script, project.policy(policy), project.log]
     )
     assert done.returncode == 0, done.stderr
     return (project.root / "out/ran").exists()
@@ -50,10 +52,18 @@ def test_b4_without_landlock_nothing_runs(project, code, words):
 
 
 def test_b2_under_an_outer_listener_tools_run_and_receipts_say_what_was_not_observed(project):
-    assert dispatch_under(project, *(["listener"] if LISTENER else ["errno", "uselib=EPERM"]))
+    assert dispatch_under(project, *HOLDS_LISTENER)
     started, finished = project.receipts()
     assert "broker" not in started["layers"]
     assert [finished[name] for name in ("exit_code", "denied_syscalls", "programs")] == [0, None, None]
+
+
+def test_b2_under_an_outer_listener_a_profile_with_hosts_is_refused(project):
+    assert not dispatch_under(
+        project, *HOLDS_LISTENER, policy=MARKS + '\nnetwork = "loopback"\nhosts = ["a.invalid:1"]'
+    )
+    (receipt,) = project.receipts()
+    assert (receipt["error"], "listener" in receipt["detail"]) == ("jail_unavailable", True)
 
 
 def test_a_program_that_cannot_be_executed_is_a_failed_setup(project):
