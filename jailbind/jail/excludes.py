@@ -1,9 +1,38 @@
 """Pathspecs that keep git away from every hidden file, and from those that only its history has."""
 
+import re
+
 from jailbind.jail import secrets
 from jailbind.jail.spec import Profile
 from jailbind.jail.tree import Tree
 from jailbind.places import beneath
+
+_PLAIN = re.compile(r"[A-Za-z0-9_.-]+").fullmatch
+# Each costs git a pattern for every character. Any beyond these are left out with the secrets.
+_MOST_SPARED = 16
+
+
+def _all_but(words: set[str]) -> list[list[str]]:
+    """Patterns, each as its tokens, that together match every text except these."""
+    firsts = sorted({word[0] for word in words if word}, reverse=True)  # A hyphen last, where it is no range.
+    found = [[f"[!{''.join(firsts)}]" if firsts else "?", "*"], *([] if "" in words else [[]])]
+    for first in firsts:
+        found += [[first, *rest] for rest in _all_but({word[1:] for word in words if word[:1] == first})]
+    return found
+
+
+def _sparing(glob: str, shown: list[str]) -> list[str]:
+    """What `glob` matches, less the files that are shown. git cannot take back part of an exclusion."""
+    if not (spared := list(filter(secrets.compile_globs([glob]).fullmatch, shown))):
+        return [glob]
+    names = sorted(filter(_PLAIN, {path.rpartition("/")[2] for path in spared}))[:_MOST_SPARED]
+    if glob.endswith("*") and _PLAIN(start := glob[:-1]):
+        rests = {name[len(start) :] for name in names if name.startswith(start)}
+        return [start + "".join(tokens) for tokens in _all_but(rests)]
+    if glob.startswith("*") and _PLAIN(end := glob[1:]):
+        rests = {name[: -len(end)][::-1] for name in names if name.endswith(end)}
+        return ["".join(reversed(tokens)) + end for tokens in _all_but(rests)]
+    return []
 
 
 def pathspecs(tree: Tree, hidden: set[str], profile: Profile, cwd: str) -> list[str]:
@@ -14,11 +43,8 @@ def pathspecs(tree: Tree, hidden: set[str], profile: Profile, cwd: str) -> list[
         for name in folder.files
         if (".env" in name or profile.reveal) and f"{path}/{name}" not in hidden
     ]
-    # A pattern cannot spare a template, so it is used only where there is none to spare.
     globs = [
-        secrets.anchored(glob)
-        for glob in (*secrets.COMMON_GLOBS, *profile.hide)
-        if not any(map(secrets.compile_globs([glob]).fullmatch, shown))
+        secrets.anchored(part) for glob in (*secrets.COMMON_GLOBS, *profile.hide) for part in _sparing(glob, shown)
     ]
     found = sorted(path[len(root) + 1 :] for path in hidden if beneath(path, root))
     matched = secrets.compile_globs(globs).fullmatch

@@ -162,6 +162,7 @@ class Layout:
             program=self._named_program(),
             profile=self.profile,
             tool_folder=tool_folder(root, self.confinement.name),
+            cache=self.cache,
         )
         return [toolchains.find(kind, search) for kind in self.profile.toolchains]
 

@@ -106,7 +106,7 @@ def _jvm(files: _Files) -> Starter:
         caveat = "Gradle needs UDP, which no jail has, so run_unit_tests will fail until it is given another command"
         return Starter("jvm", ["gradle", "--offline", "--no-daemon", "test"], caveat=caveat)
     # A module that lacks the chosen test is not a failure.
-    test: Words = ["mvn", "-B", "test", ["-Dtest={selector}", "-Dsurefire.failIfNoSpecifiedTests=false"]]
+    test: Words = ["mvn", "-B", "-o", "test", ["-Dtest={selector}", "-Dsurefire.failIfNoSpecifiedTests=false"]]
     return Starter("jvm", test, "A test class, or Class#method.", ".m2/repository", ["sh", "-ec", _MAVEN_INSTALL])
 
 

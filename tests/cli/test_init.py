@@ -36,7 +36,7 @@ def written(project):
         ({"package.json": "", "Makefile": "", "requirements.txt": ""}, "node", "npm test", "node_modules"),
         ({"Cargo.toml": "", "pyproject.toml": "[tool.ruff]"}, "rust", "cargo test --workspace", ".cargo-home"),
         ({"go.mod": "", "Makefile": "test:"}, "go", "go test ./...", ".gomodcache"),
-        ({"pom.xml": ""}, "jvm", "mvn -B test", ".m2/repository"),
+        ({"pom.xml": ""}, "jvm", "mvn -B -o test", ".m2/repository"),
         ({"build.gradle": ""}, "jvm", "gradle", None),
         ({"Makefile": "all:\ncheck: all"}, "cc", "make check", None),
         ({"CMakeLists.txt": ""}, "cc", "sh -ec cmake", None),

@@ -60,7 +60,9 @@ def home(project, monkeypatch):
 def find(project, home):
     def find(kind, program="sh", **profile):
         root, folder = str(project.root), str(project.base / "tool")
-        return toolchains.find(kind, toolchains.Search(root, root, program, Profile(name="p", **profile), folder))
+        return toolchains.find(
+            kind, toolchains.Search(root, root, program, Profile(name="p", **profile), folder, folder)
+        )
 
     return find
 

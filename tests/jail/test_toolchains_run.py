@@ -74,7 +74,8 @@ def test_java_has_a_temporary_folder_and_a_home(project):
         "A.java",
         """
         class A { public static void main(String[] words) throws Exception {
-          System.out.println(java.io.File.createTempFile("abc", "").getParent().equals(System.getProperty("user.home")));
+          String folder = java.io.File.createTempFile("abc", "").getParent();
+          System.out.println(folder.equals(System.getProperty("user.home")));
         } }
         """,
     )
@@ -109,6 +110,20 @@ def test_git_works_under_every_profile(project, profile):
     script = "git log --format=%s; git status --short; cd; git init -q; git -c user.name=a commit -q --allow-empty -m a"
     result = project.binder().execute(profile, ["sh", "-ec", script])
     assert output(result) == "first\n" and result.receipt["denied_syscalls"] == {}
+
+
+def test_git_shows_templates_but_no_secret_that_only_its_history_has(project):
+    templates = [".env.example", ".env.prod-a.sample", "example.env"]
+    secrets = [".env.exam", ".env.example2", ".env.prod-a", ".env.local", "an_example2.env", "ample.env"]
+    for name in templates + secrets:
+        project.write(name, "old")
+    commit(project)
+    for name in templates:
+        project.write(name, "new")
+    for name in secrets:
+        (project.root / name).unlink()
+    assert len(project.git("status", "--short").splitlines()) == len(templates + secrets)
+    assert output(project.binder().dispatch("git_status")).splitlines()[1:] == [f" M {name}" for name in templates]
 
 
 def test_git_does_not_find_a_repository_around_the_workspace(project):

@@ -25,6 +25,8 @@ class Search(NamedTuple):
     program: str
     profile: Profile
     tool_folder: str
+    # Where CACHE is, for files that must name it.
+    cache: str
 
     def on_path(self, *names: str) -> Iterator[str]:
         return programs.on_path(names, self.workspace)

@@ -63,15 +63,13 @@ def _repository(search: Search) -> tuple[str, list[str]]:
     # Not one that is ~/.m2 itself.
     folder = named[1] if named and not os.path.exists(f"{named[1]}/settings.xml") else f"{home()}/.m2/repository"
     read = search.operators(folder)
-    return folder if read else f"{CACHE}/m2", read
+    return folder if read else f"{search.cache}/m2" if search.profile.cache else "${user.home}/m2", read
 
 
 def _maven(search: Search) -> Toolchain:
     prefix = _build_tool(search, "mvn", "maven", "bin/m2.conf")
     repository, read = _repository(search)
-    repository = repository.replace(CACHE, f"{search.tool_folder}/cache")
-    offline = "false" if search.profile.hosts else "true"
-    settings = f"<localRepository>{html.escape(repository)}</localRepository><offline>{offline}</offline>"
+    settings = f"<localRepository>{html.escape(repository)}</localRepository>"
     if prefix:
         read += prefixes.installation(prefix, search, (), ("boot",))
         read += prefixes.parts(f"{prefix}/conf", search, "m2.conf")
@@ -83,7 +81,7 @@ def _maven(search: Search) -> Toolchain:
     return Toolchain(
         bins=(f"{prefix}/bin",) if prefix else (),
         read=tuple(read),
-        env={"MAVEN_USER_HOME": user, "MAVEN_SKIP_RC": "1"},
+        env={"MAVEN_USER_HOME": user, "MAVEN_ARGS": "" if search.profile.hosts else "--offline"},
         leading={"MAVEN_OPTS": f"-Dmaven.conf={folder} {_ANY_ORIGIN}"},
         support=folder,
     )

@@ -64,7 +64,7 @@ def _cargo_home(search: Search, cargo_home: str, above: list[str]) -> tuple[str,
     read = [path for path in entries.values() if isinstance(path, str)]
     if search.profile.cache:
         # The cache itself: a folder in it would have to be made, where the tool could have left a link.
-        entries |= dict.fromkeys(_UNPACKED, f"{search.tool_folder}/cache")
+        entries |= dict.fromkeys(_UNPACKED, search.cache)
     return support.furnish(search, entries), read
 
 
