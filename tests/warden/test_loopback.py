@@ -207,10 +207,11 @@ def test_other_kinds_of_socket_cannot_be_made(project):
 def test_protocols_that_landlock_overlooks_cannot_be_had(project):
     """The kernel may lack these, so a control could prove nothing. The receipt shows who refused them."""
     statements = ["socket(AF_INET, SOCK_STREAM, 132)", "socket(43, SOCK_STREAM)", "socket(AF_INET, SOCK_RAW, 1)"]
-    statements.append("socket(AF_VSOCK, SOCK_STREAM)")
+    statements.append(vsock := "socket(AF_VSOCK, SOCK_STREAM)")
+    refused_by_container = without_jail(project, [vsock])[vsock] == "EPERM"
     expected = dict.fromkeys(statements, "EPERM") | {"socket(AF_INET, SOCK_STREAM, 262)": "EPROTONOSUPPORT"}
     results, receipt = in_jail(project, expected)
-    assert (results, receipt["denied_syscalls"]) == (expected, {"socket": 4})
+    assert (results, receipt["denied_syscalls"]) == (expected, {"socket": 3 if refused_by_container else 4})
 
 
 @needs_listener
