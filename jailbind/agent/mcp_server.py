@@ -55,6 +55,7 @@ class _Handlers:
     def __init__(self, binder: "Binder", ask_seconds: float) -> None:
         self._binder = binder
         self._asker = Asker(ask_seconds)
+        self._offered = frozenset(tool.intent for tool in binder.tools)
 
     async def list_tools(self, ctx: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_listed(tool) for tool in self._binder.tools])
@@ -72,6 +73,9 @@ class _Handlers:
         return _shown(outcome) if isinstance(outcome, Result) else outcome
 
     async def _call(self, ctx: Context, params: types.CallToolRequestParams) -> Result | types.InputRequiredResult:
+        if params.name not in self._offered:
+            # Not on a thread, where a request sent right behind it could be decided before the halt.
+            return self._binder.dispatch(params.name, params.arguments, halting=True)
         asked = 0
         while True:
             result = await self._binder.adispatch(params.name, params.arguments, halting=True)
@@ -91,7 +95,7 @@ class _Handlers:
         if ctx.method == "tools/call":
             name, arguments = (ctx.params or {}).get("name"), (ctx.params or {}).get("arguments")
             if not (isinstance(name, str) and isinstance(arguments, dict | None)):
-                await self._binder.adispatch(name, Unreadable("the arguments must be an object"), halting=True)
+                self._binder.dispatch(name, Unreadable("the arguments must be an object"), halting=True)
         return await call_next(ctx)
 
 

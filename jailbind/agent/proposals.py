@@ -7,6 +7,9 @@ from jailbind.policy.values import Unreadable
 
 CUT_OFF = Unreadable("the response was truncated, so the arguments may be incomplete")
 
+_DEEPEST = 64
+_TOO_DEEP = "it is nested too deeply"
+
 # The stop reasons and statuses, of every provider, that mean the model did not end its output itself.
 _EARLY_STOPS = (
     "length",
@@ -48,9 +51,16 @@ def _no_constant(name: str) -> NoReturn:
 def load_json(text: str) -> Any:
     """Raises ValueError for anything but one whole, unambiguous JSON value."""
     try:
-        return json.loads(text, object_pairs_hook=_unique, parse_constant=_no_constant)
+        value = json.loads(text, object_pairs_hook=_unique, parse_constant=_no_constant)
     except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        raise ValueError(_TOO_DEEP) from None
+    # What only just fits Python's stack here would overflow it where it is shown or written.
+    level = [value]
+    for _ in range(_DEEPEST):
+        containers = [item.values() if isinstance(item, dict) else item for item in level if type(item) in (dict, list)]
+        if not (level := [inner for container in containers for inner in container]):
+            return value
+    raise ValueError(_TOO_DEEP)
 
 
 def decoded(arguments: object) -> object:

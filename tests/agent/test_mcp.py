@@ -143,6 +143,13 @@ async def test_some_pins_are_not_put_to_the_client(repo, version, seconds, conte
     assert shown == [] and not (repo.root / "new.txt").exists()
 
 
+@both_versions
+async def test_calls_sent_right_behind_an_unknown_intent_are_halted(repo, version):
+    async with connected(build_server(repo.binder(), 60), version) as client:
+        await asyncio.gather(*(client.call_tool(name) for name in ["bash", *["list_repo_dir"] * 5]))
+    assert [end for _, end in verdicts(repo.receipts())] == ["unknown_intent", *["run_halted"] * 5]
+
+
 async def test_a_diff_cannot_leave_its_fence(repo):
     shown = []
     async with connected(build_server(repo.binder(), 60), "2026-07-28", **answering(YES, shown)) as client:
