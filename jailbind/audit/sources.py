@@ -1,10 +1,13 @@
 """Reading what the audit commands are given: baselines, profiles, OCI files and logs."""
 
 import os
+import pickle
+import tomllib
 from collections.abc import Iterator
 from typing import Any
 
-from jailbind.audit import baseline, oci, surface
+from jailbind import places
+from jailbind.audit import oci, surface
 from jailbind.audit.baseline import Baseline
 from jailbind.audit.surface import Surface
 from jailbind.errors import JailbindError
@@ -20,10 +23,25 @@ def check_suffix(path: str) -> None:
         raise JailbindError(f"{path}: a profile's file must end in .toml, or no policy can name it")
 
 
+def _has_parent(text: str) -> bool:
+    try:
+        return "extends" in tomllib.loads(text)
+    except (ValueError, RecursionError):
+        return False  # The loader says what is wrong with it.
+
+
 def read_baseline(path: str, policy: Policy) -> Baseline:
     check_suffix(path)
     text = sources.read(path)
-    return baseline.read(path, text, load_profile(path, policy)[0])
+
+    def build() -> Baseline:
+        # Only here, because importing cattrs would be most of what `check` adds to a call.
+        from jailbind.audit import baseline_text
+
+        return baseline_text.read(path, text, load_profile(path, policy)[0])
+
+    # A profile with a parent depends on more than its own text.
+    return build() if _has_parent(text) else places.remembered("baseline", f"{path}\0{text}", build, pickle)
 
 
 def counted(trace: Any) -> Iterator[str]:

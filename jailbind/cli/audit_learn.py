@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
     if not 1 <= args.runs <= _MOST_RUNS:
         raise JailbindError(f"--runs must be from 1 to {_MOST_RUNS}")
     with audit_subject.open_subject(args) as subject:
-        from jailbind.audit import baseline, explain, learning, output
+        from jailbind.audit import baseline_text, explain, learning, output
 
         old = _earlier(args, subject)
         if args.runs > 1 and not subject.repeatable:
@@ -92,7 +92,7 @@ def run(args: argparse.Namespace) -> int:
         receipts = [result.receipt for result in results]
         findings = explain.findings(subject, receipts)
         learned = learning.learn(subject, receipts, findings, audit_subject.places_of(subject), old)
-    output.write(args.out, baseline.render(learned).encode(), args.merge or args.force)
+    output.write(args.out, baseline_text.render(learned).encode(), args.merge or args.force)
     summary = _summary(subject, receipts, learned)
     if args.json:
         emit_json({"ok": True, "out": args.out, **summary, "denied": [finding.as_json() for finding in findings]})

@@ -45,8 +45,17 @@ def named(handle: int) -> tuple[bytes, int]:
         os.close(handle)
 
 
-def _locate(path: bytes, follow: bool) -> tuple[bytes, int | None]:
-    """Where an absolute path leads, and the mode of what is there, if anything is."""
+def _locate(path: bytes, follow: bool, direct: bool) -> tuple[bytes, int | None]:
+    """Where an absolute path leads, and the mode of what is there, if anything is.
+
+    `direct` says that its folder is resolved already, as in a walk of a tree, where one lstat will mostly do.
+    """
+    if direct:
+        try:
+            if not stat.S_ISLNK(mode := os.lstat(path).st_mode):
+                return path, mode
+        except FileNotFoundError:
+            pass
     try:
         return named(open_resolved(path, os.O_PATH if follow else os.O_PATH | os.O_NOFOLLOW, RESOLVE_NO_MAGICLINKS))
     except FileNotFoundError:
@@ -107,12 +116,15 @@ class Paths:
         self.forget_memory()
         return caller.read_string(notice, index)
 
-    def _absolute(self, notice: Notice, folder_at: int | None, at: int) -> bytes:
+    def _absolute(self, notice: Notice, folder_at: int | None, at: int) -> tuple[bytes, bool]:
+        """The path, and whether it is one name in a resolved folder."""
         path = self._string(notice, at)
         if path[:1] in (b"/", b""):
-            return path
+            return path, False
         folder = caller.describe(notice, AT_FDCWD if folder_at is None else notice.int32(folder_at))
-        return os.fsencode(folder) + b"/" + path if folder[:1] == "/" else b""
+        if folder[:1] != "/":
+            return b"", False
+        return os.fsencode(folder.rstrip("/")) + b"/" + path, b"/" not in path and path not in (b".", b"..")
 
     def _in_private_shm(self, path: bytes) -> bool:
         return self._plan["shm"] and path.rpartition(b"/")[0] == b"/dev/shm"
@@ -129,12 +141,12 @@ class Paths:
     def _open(self, notice: Notice, name: str, process: str) -> list[tuple[bytes, Need]]:
         at = _OPENS[name]
         flags = _CREAT if name == "creat" else notice.args[at + 1] & 0xFFFFFFFF
-        path = self._absolute(notice, 0 if at else None, at)
+        path, direct = self._absolute(notice, 0 if at else None, at)
         if not path or (key := (path, flags, process)) in self._opened:
             return []
         if flags & (os.O_NOFOLLOW | os.O_EXCL) and self._in_private_shm(path):
             return []
-        real, mode = _locate(path, follow=not flags & os.O_NOFOLLOW)
+        real, mode = _locate(path, not flags & os.O_NOFOLLOW, direct)
         if real in self._plan["stand_ins"] and not flags & (os.O_ACCMODE | os.O_CLOEXEC):
             return []
         if mode is not None:
@@ -146,10 +158,10 @@ class Paths:
     def _change(self, notice: Notice, name: str) -> list[tuple[bytes, Need]]:
         found = []
         for folder_at, at, need in _CHANGES[name]:
-            path = self._absolute(notice, folder_at, at)
+            path, direct = self._absolute(notice, folder_at, at)
             if not path or (name.startswith(("link", "unlink")) and self._in_private_shm(path)):
                 return []
-            real, mode = _locate(path, follow=need is TRUNCATE)
+            real, mode = _locate(path, need is TRUNCATE, direct)
             replaces = need is CREATE and name.startswith("rename")
             if (mode is None) != (need is CREATE) and not replaces:
                 return []  # ENOENT or EEXIST comes first.

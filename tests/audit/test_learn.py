@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jailbind.audit import baseline
+from jailbind.audit import baseline, baseline_text
 from jailbind.cli import audit_subject
 from jailbind.jail import syscalls
 from jailbind.jail.spec import SCRATCH, WORKSPACE, Limits, Profile
@@ -55,7 +55,7 @@ def test_the_rest_of_the_profile_is_kept_but_not_an_unused_network(jb, job, out)
 @pytest.mark.parametrize("name", shipped_profiles())
 def test_every_shipped_profile_can_be_written_out(name, out):
     profile = build_profile(name)[0]
-    out.write_text(baseline.render(baseline.Baseline(profile, baseline.Record())))
+    out.write_text(baseline_text.render(baseline.Baseline(profile, baseline.Record())))
     again = build_profile(str(out))[0]
     assert again.syscalls - syscalls.FLOOR == profile.syscalls - syscalls.FLOOR
     assert dataclasses.replace(again, name=name, syscalls=profile.syscalls) == profile
@@ -65,7 +65,7 @@ def test_every_shipped_profile_can_be_written_out(name, out):
 def test_any_text_stays_inside_its_value(text):
     profile = Profile(name="p", description=text, env=(("A", text + WORKSPACE),), limits=Limits(processes=2))
     record = baseline.Record(programs=(text, "x"), suggestions=(text,))
-    assert baseline.read("p", baseline.render(baseline.Baseline(profile, record)), profile).record == record
+    assert baseline_text.read("p", baseline_text.render(baseline.Baseline(profile, record)), profile).record == record
 
 
 def test_denials_are_suggested_and_never_applied(project, jb, job, out):

@@ -37,9 +37,7 @@ def test_the_proposal_is_small_works_and_is_not_applied(project, jb, job):
     assert project.cli("call", *job(script, "\n".join(['extends = "process"', *proposal]))).stdout == "ab"
 
 
-@pytest.mark.parametrize(
-    "script", ["cat .env", "touch made", "chmod 600 job.sh", "cat /proc/self/environ", "sync -f ."]
-)
+@pytest.mark.parametrize("script", ["cat .env", "touch made", "chmod 600 job.sh", "cat /proc/self/environ", "ionice"])
 def test_each_line_permits_what_it_is_for(project, jb, job, script):
     project.write(".env", "A=1")
     failed = jb("why", *job(script), "--json")
@@ -70,6 +68,14 @@ def test_a_refused_destination_suggests_hosts(project, jb):
     assert (found["target"], found["lines"]) == (f"127.0.0.1:{port}", [f'hosts = ["127.0.0.1:{port}"]'])
     assert "a service on this machine" in found["warning"]
     assert found["lines"][0] in learned.out
+
+
+def test_a_destination_that_the_proxy_refused_suggests_hosts(jb, job):
+    with socket.create_server(("127.0.0.1", 0)) as listed, socket.create_server(("127.0.0.1", 0)) as other:
+        entry, port = f"127.0.0.1:{listed.getsockname()[1]}", other.getsockname()[1]
+        script = f"python -ISc \"import urllib.request as r; r.urlopen('http://localhost:{port}/')\""
+        (found,) = serious(jb("why", *job(script, f'extends = "python"\nhosts = ["{entry}"]'), "--json"))
+    assert found["lines"] == [f'hosts = ["localhost:{port}"]']
 
 
 def test_a_timeout_is_explained(jb, job):
