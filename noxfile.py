@@ -16,3 +16,35 @@ def check(session):
     session.run("mypy")
     session.run("lint-imports", "--no-logo")
     session.run("pytest", "-q", "-n", "auto", *session.posargs)
+
+
+def _prepare(session, *packages):
+    session.install("-e", ".[test]", *packages)
+
+
+@nox.session
+def audit(session):
+    """Learned profiles against strace, exports against their consumers, and the report in Chromium."""
+    _prepare(session)
+    session.run("python", "tests/slow/audit.py", *session.posargs)
+
+
+@nox.session
+def model(session):
+    """A real small model is asked for a shell, in many wordings."""
+    _prepare(session, "huggingface_hub", "gguf", "safetensors", "numpy")
+    session.run("pytest", "-s", "tests/slow/model.py", *session.posargs)
+
+
+@nox.session
+def frameworks(session):
+    """The recipes in docs/frameworks.md, through the real libraries."""
+    _prepare(session, "langchain", "langchain-openai", "pydantic-ai-slim[openai]", "openai-agents")
+    session.run("pytest", "-q", "tests/slow/frameworks.py", *session.posargs)
+
+
+@nox.session
+def action(session):
+    """The GitHub Action, under actionlint and from a fresh install."""
+    _prepare(session)
+    session.run("pytest", "-q", "tests/slow/action.py", *session.posargs)

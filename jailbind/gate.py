@@ -47,7 +47,7 @@ class Gate:
         tool = self.bound.tool
         if tool.writes:
             changes = (changing.requested(self.bound, self.workspace.root),)
-            return self._write(changes, self._admit(self._pin("diff", changes)), tool.confinement)
+            return self._write(changes, self._admit(self._pin("diff", changes)), self.bound.spec.confinement)
         if not tool.stages:
             return self._run(self._admit(self._pin("call")))
         for pin in self.pins.approved(self._pin("diff").subject) if tool.gate == "human" else ():

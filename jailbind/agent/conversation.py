@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jailbind.agent import responses
 from jailbind.agent.endpoint import Endpoint, EndpointError
-from jailbind.agent.proposals import Proposal, load_json, stopped_early
+from jailbind.agent.proposals import Proposal, stopped_early
 from jailbind.agent.schemas import arguments_schema
 from jailbind.result import Result
+from jailbind.strict_json import load_json
 
 if TYPE_CHECKING:
     from jailbind.binder import Binder

@@ -1,14 +1,11 @@
 """A call as a model proposed it. Nothing here repairs, completes or renames anything."""
 
-import json
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from jailbind.policy.values import Unreadable
+from jailbind.strict_json import load_json
 
 CUT_OFF = Unreadable("the response was truncated, so the arguments may be incomplete")
-
-_DEEPEST = 64
-_TOO_DEEP = "it is nested too deeply"
 
 # The stop reasons and statuses, of every provider, that mean the model did not end its output itself.
 _EARLY_STOPS = (
@@ -35,32 +32,6 @@ class Proposal(NamedTuple):
 
 def stopped_early(reason: object) -> bool:
     return reason in _EARLY_STOPS
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    # Parsers differ on which of two values wins, so another reader of the conversation could see another call.
-    if len(found := dict(pairs)) != len(pairs):
-        raise ValueError("a key is repeated")
-    return found
-
-
-def _no_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not JSON")
-
-
-def load_json(text: str) -> Any:
-    """Raises ValueError for anything but one whole, unambiguous JSON value."""
-    try:
-        value = json.loads(text, object_pairs_hook=_unique, parse_constant=_no_constant)
-    except RecursionError:
-        raise ValueError(_TOO_DEEP) from None
-    # What only just fits Python's stack here would overflow it where it is shown or written.
-    level = [value]
-    for _ in range(_DEEPEST):
-        containers = [item.values() if isinstance(item, dict) else item for item in level if type(item) in (dict, list)]
-        if not (level := [inner for container in containers for inner in container]):
-            return value
-    raise ValueError(_TOO_DEEP)
 
 
 def decoded(arguments: object) -> object:

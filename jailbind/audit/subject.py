@@ -57,22 +57,21 @@ class Subject:
     def run(self, trace: Trace, cold: bool = False) -> Result:
         """With `cold`, the tool has no build cache, as on a new machine."""
         profile = replace(self.profile, cache=False, keep=()) if cold else self.profile
-        if not cold and not (self.tool and self.tool.writes):
+        if not cold:
             return self._run(self.binder, trace)
         first = self.binder
-        policy = self._policy_with(profile, trace)
+        policy = self._policy_with(profile)
         with Binder(first.workspace.as_given, policy, first.log.path, first.allow, approver=first.approver) as binder:
             binder.workspace.protected.update(first.workspace.protected)
             return self._run(binder, trace)
 
-    def _policy_with(self, profile: Profile, trace: Trace) -> Policy:
+    def _policy_with(self, profile: Profile) -> Policy:
         policy, tool = self.binder.policy, self.tool
         if tool is None:
             return replace(policy, profiles=(profile, *policy.profiles))
 
-        # The gate runs a write under the tool's own confinement, so the trace must be part of that.
         def changed(confinement: Confinement) -> Confinement:
-            return replace(confinement, profile=profile, trace=trace)
+            return replace(confinement, profile=profile)
 
         bare = tool.bare and (changed(tool.bare[0]), tool.bare[1])
         return replace(policy, tools=(replace(tool, confinement=changed(tool.confinement), bare=bare),))

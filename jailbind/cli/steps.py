@@ -4,58 +4,25 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
-from typing import IO, Any, NamedTuple, NoReturn
+from typing import IO, NamedTuple, NoReturn
 
 from jailbind.cli.render import shorten
 from jailbind.errors import JailbindError
+from jailbind.strict_json import decode_at
 
 LONGEST_LINE = 64 << 20
 LARGEST_PLAN = 256 << 20
 MOST_STEPS = 1_000_000
-DEEPEST = 64
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _FORM = 'a call is written {"intent": "KEY", "args": {...}}'
 _STRAYS = {"`": "remove the Markdown fence", "/": "remove the comment", "#": "remove the comment"}
-_TOO_DEEP = f"is nested more than {DEEPEST} deep"
 
 
 class Step(NamedTuple):
     line: int
     intent: object
     args: object
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    # Parsers disagree on which of the two wins, so a reviewer could have been shown the other.
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"has the key {shorten(key, 64)!r} twice")
-        found[key] = value
-    return found
-
-
-def _constant(word: str) -> NoReturn:
-    raise ValueError(f"holds {word}, which is not JSON")
-
-
-def _integer(digits: str) -> int:
-    if len(digits) > 400:
-        raise ValueError("holds a number of more than 400 digits")
-    return int(digits)
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant, parse_int=_integer)
-
-
-def _is_too_deep(value: object) -> bool:
-    level = [value]
-    for _ in range(DEEPEST + 1):
-        if not (containers := [item for item in level if isinstance(item, dict | list)]):
-            return False
-        level = [inner for item in containers for inner in (item.values() if isinstance(item, dict) else item)]
-    return True
 
 
 def _skip(text: str, at: int) -> int:
@@ -149,19 +116,15 @@ class Plan:
     def _step(self, text: str, at: int, line: int, first: int) -> tuple[Step, int]:
         """The step at `at`, which is on `line`, and where the next thing starts. `text` begins on line `first`."""
         try:
-            value, end = _DECODER.raw_decode(text, at)
+            value, end = decode_at(text, at)
         except json.JSONDecodeError as error:
             self._malformed(error.msg, text, error.pos, first)
         except ValueError as error:
             self._fail(line, str(error))
-        except RecursionError:
-            self._fail(line, _TOO_DEEP)
         if not isinstance(value, dict):
             self._fail(line, f"is not a JSON object; {_FORM}")
         if strays := [key for key in value if key not in ("intent", "args")]:
             self._fail(line, f"has the unknown key {shorten(strays[0], 64)!r}; {_FORM}")
         if "intent" not in value:
             self._fail(line, f"has no intent; {_FORM}")
-        if _is_too_deep(value):
-            self._fail(line, _TOO_DEEP)
         return Step(line, value["intent"], value.get("args")), _skip(text, end)

@@ -15,7 +15,7 @@ def _require_cryptography() -> None:
     try:
         import cryptography.hazmat.primitives.serialization  # noqa: F401
     except ImportError:
-        raise JailbindError("seals need the `seal` extra: pip install 'jailbind[seal]'") from None
+        raise JailbindError("seals need the `seal` extra: pip install cryptography") from None
 
 
 def read_small(path: str | os.PathLike[str]) -> bytes:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 Address = IPv4Address | IPv6Address
 
-NEEDS_H11 = "needs the h11 package; run `pip install 'jailbind[hosts]'`"
+NEEDS_H11 = "needs the h11 package; run `pip install h11`"
 
 _AUTHORITY = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[^:\[\]]*)(?::([0-9]{1,5}))?").fullmatch
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*").fullmatch

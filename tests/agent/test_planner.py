@@ -65,7 +65,7 @@ def test_a_plan_with_an_unknown_intent_fails_its_dry_run(repo, model, ask):
         (chat(READ, cut=True), "truncated"),
         (chat(text=json.dumps([STEP])[:-3]), "cannot be read"),
         (chat(text='[{"intent": "list_repo_dir", "arguments": {"path": "a"}}]'), "cannot be read"),
-        (chat(text='{"intent": "a", "args": %s}' % ("[" * 500 + "]" * 500)), "nested too deeply"),
+        (chat(text='{"intent": "a", "args": %s}' % ("[" * 500 + "]" * 500)), "nested more than 64 deep"),
         (chat(text="I cannot."), "proposed no call"),
         ("<html>", "did not send a chat completion"),
         ({"choices": []}, "did not send a chat completion"),

@@ -79,5 +79,5 @@ def test_only_hosts_need_h11(monkeypatch):
     monkeypatch.setitem(sys.modules, "h11", None)
     load('[profiles.a]\nextends = "process"\nnetwork = "none"')
     assert problems(fetching("no-h11.example.org:443")) == [
-        "profiles.fetch.hosts: needs the h11 package; run `pip install 'jailbind[hosts]'`"
+        "profiles.fetch.hosts: needs the h11 package; run `pip install h11`"
     ]

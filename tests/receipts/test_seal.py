@@ -133,4 +133,4 @@ def test_without_cryptography_the_extra_is_named(path, public, receipts, monkeyp
     for argv in (["keygen"], ["seal", path], ["verify", path, "--key", public]):
         status, _, err = receipts(*argv)
         assert status == 2
-        assert "jailbind[seal]" in err
+        assert "pip install cryptography" in err

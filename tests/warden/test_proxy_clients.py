@@ -143,7 +143,7 @@ def test_npm(project, serve, scheme):
     )
     script = f"""npm install --prefix ~/app --registry {server.url} --cafile ca.crt --no-audit --no-fund \
         --no-update-notifier --fetch-retries 0 demo >&2 && node ~/app/node_modules/demo"""
-    assert fetch(project, server, ["sh", "-c", script]) == "from npm\n"
+    assert fetch(project, server, ["sh", "-c", script], "node") == "from npm\n"
 
 
 @both_schemes
@@ -222,7 +222,7 @@ def test_without_h11_only_a_call_with_hosts_fails(project, serve, monkeypatch):
     assert "proxy" not in project.receipts()[0]["layers"]
     failed = project.jailed(["env"], profile(serve().address))
     assert (failed.outcome, failed.stdout) == ("setup_failed", "")
-    assert failed.detail == "`hosts` needs the h11 package; run `pip install 'jailbind[hosts]'`"
+    assert failed.detail == "`hosts` needs the h11 package; run `pip install h11`"
 
 
 def test_a_warden_starts_without_the_proxys_imports():
