@@ -16,7 +16,7 @@ CASES = {
     "threads": (
         "processes",
         "processes = 4",
-        "import _thread as t; t.stack_size(1 << 16); [t.start_new_thread(time.sleep, (120,)) for _ in range(1030)]",
+        "import _thread as t; t.stack_size(1 << 18); [t.start_new_thread(time.sleep, (120,)) for _ in range(1030)]",
     ),
     "scratch": ("scratch", "scratch_mb = 1", "open(os.environ['TMPDIR'] + '/a', 'wb').write(bytes(3 << 20))"),
     "scratch without a name": (
@@ -35,7 +35,7 @@ def limited(limits):
 def test_a_tree_that_passes_a_limit_is_ended(project, limit, limits, statement):
     receipt = project.jailed(python(HOLD.format(statement), 120), limited(limits)).receipt
     assert (receipt["outcome"], receipt["limit"], receipt["signal"]) == ("limit", limit, signal.SIGKILL)
-    assert project.jailed(python(HOLD.format(statement), 0.1), PYTHON).outcome == "exited"
+    assert project.jailed(python(HOLD.format(statement), 0.1), PYTHON).ok
 
 
 def test_shared_pages_count_once(project):
