@@ -48,3 +48,10 @@ def action(session):
     """The GitHub Action, under actionlint and from a fresh install."""
     _prepare(session)
     session.run("pytest", "-q", "tests/slow/action.py", *session.posargs)
+
+
+@nox.session
+def toolchains(session):
+    """Third-party suites give the same counts jailed and unjailed. Needs root, on Debian."""
+    _prepare(session)
+    session.run("python", "tests/slow/toolchains.py", *session.posargs)

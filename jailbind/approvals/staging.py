@@ -29,6 +29,7 @@ class Stage:
     def __init__(self, ticket: Ticket) -> None:
         assert ticket.copy
         self._copy = ticket.copy.root
+        self._is_build_output = ticket.copy.is_build_output
         self._layout = ticket.layout
         self._before = changes.snapshot([self._copy], settle=True)
         self._root = ticket.layout.workspace.root
@@ -60,7 +61,7 @@ class Stage:
         name = path[len(self._copy) + 1 :]
         real = f"{self._root}/{name}"
         old, new = _status(real), _status(path) if exists else None
-        if not (old or new):
+        if not old and (not new or self._is_build_output(name, new.st_mode)):
             return None
         if os.path.realpath(real) != real or not all(stat.S_ISREG(each.st_mode) for each in (old, new) if each):
             raise Refusal("path_not_allowed", f"the tool changed {printable(name)}, which is not a regular file")

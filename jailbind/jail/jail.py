@@ -184,7 +184,7 @@ class Ticket:
         seen = _observation(message)
         self._exited = seen.outcome == "exited"
         for path in self._placeholders if seen.exit_code != 0 else ():
-            if not os.path.getsize(path):
+            if os.path.isfile(path) and not os.path.getsize(path):
                 os.unlink(path)
         return seen
 
@@ -195,6 +195,11 @@ class Ticket:
         self._warden.link.finish()
         try:
             return self._await(None)
+        except (EOFError, TypeError, ValueError):
+            # The interrupt fell between reading part of a message and keeping it. The link's end is as good.
+            while os.read(self._warden.link.fd, 1 << 16):
+                pass
+            return Observation("cancelled")
         finally:
             self._reusable = False
 

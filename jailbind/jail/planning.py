@@ -183,7 +183,7 @@ class Layout:
         if found is None and "/" not in name:
             found = next(programs.on_path((name,), root), None)
         if found is None:
-            raise JailUnavailable("the tool's program is not installed; `jailbind doctor` names it")
+            raise JailUnavailable("the tool's program is not installed")
         return found
 
     def _listing(self, path: str) -> Folder:

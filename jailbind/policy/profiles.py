@@ -100,6 +100,8 @@ def fold(name: str, table: ProfileTable, parent: Profile | None, notes: Notes) -
             value = tuple(_expand(path, key, () if key == "system" else ("workspace",), notes) for path in value)
         if key not in ("extends", "syscalls", "deny_syscalls", "env", "limits"):
             changes[key] = tuple(dict.fromkeys(getattr(parent, key) + value)) if isinstance(value, tuple) else value
+    if table.hosts and table.network is None:
+        changes["network"] = "loopback"  # Their proxy is there.
     granted = parent.syscalls | _syscalls(table.syscalls, "syscalls", notes)
     changes["syscalls"] = granted - _syscalls(table.deny_syscalls, "deny_syscalls", notes)
     places = ("workspace", "scratch", "cache")
@@ -107,7 +109,7 @@ def fold(name: str, table: ProfileTable, parent: Profile | None, notes: Notes) -
     changes["env"] = tuple((dict(parent.env) | env).items())
     changes["limits"] = dataclasses.replace(parent.limits, **_limits(table, notes))
     profile = dataclasses.replace(parent, **changes)
-    if table.network == "loopback" or table.shm or table.workspace or table.scratch is False:
+    if changes.get("network") == "loopback" or table.shm or table.workspace or table.scratch is False:
         _check_whole(profile, notes)
     if table.keep and not profile.cache:
         notes.add("keep", "is kept with the tool's cache; set cache = true")

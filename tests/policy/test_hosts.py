@@ -70,7 +70,7 @@ def test_every_bad_entry_is_reported():
 
 def test_hosts_need_loopback():
     remedy = 'hosts: are reached through a proxy on loopback; set network = "loopback"'
-    assert problems('[profiles.a]\nextends = "process"\nhosts = ["example.org:443"]') == [f"profiles.a.{remedy}"]
+    assert load('[profiles.a]\nextends = "process"\nhosts = ["example.org:443"]').profiles[0].network == "loopback"
     child = '[profiles.b]\nextends = "fetch"\nnetwork = "none"'
     assert problems(fetching("example.org:443") + child) == [f"profiles.b.{remedy}"]
 
