@@ -108,7 +108,6 @@ here, there = struct.pack("2Q", ctypes.addressof(word), 8), struct.pack("2Q", ad
         "process_vm_readv": "raw('process_vm_readv', pid, here, 1, there, 1, 0)",
         "process_vm_writev": "raw('process_vm_writev', pid, here, 1, there, 1, 0)",
         "pidfd_getfd": "raw('pidfd_getfd', os.pidfd_open(pid), 0, 0)",
-        "process_madvise": "raw('process_madvise', os.pidfd_open(os.getpid()), here, 0, 20, 0)",
         "move_pages": "raw('move_pages', pid, 0, 0, 0, 0, 0)",
         "migrate_pages": "raw('migrate_pages', pid, 2, struct.pack('Q', 1), struct.pack('Q', 1))",
         "ptrace": "raw('ptrace', 0x4206, pid, 0, 0)",
@@ -161,6 +160,7 @@ def test_calls_that_need_a_privilege_are_refused_before_the_kernel_sees_them(pro
         "bpf": "raw('bpf', 9999, 1, 1 << 20)",
         "perf_event_open": "raw('perf_event_open', 0, 0, 0, 0, -1)",
         "fanotify_mark": "raw('fanotify_mark', -1, -1, 0, -1, 0)",
+        "process_madvise": "raw('process_madvise', -1, 0, 0, 0, 1)",
         "unshare": "raw('unshare', 1)",
         "setns": "raw('setns', -1, 0)",
     }

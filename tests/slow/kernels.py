@@ -150,7 +150,7 @@ def main():
     options, extra = parser.parse_known_args()
     architecture, qemu, _, _ = MACHINES[options.arch]
     install(qemu, "e2fsprogs", "python3")
-    user = "setpriv --reuid=65534 --regid=65534 --clear-groups".split() if options.user else []
+    user = "/usr/bin/setpriv --reuid=65534 --regid=65534 --clear-groups".split() if options.user else []
     command = [*user, "/opt/venv/bin/python", *PYTEST, *CONFINEMENT, *extra]
     failed = []
     with tempfile.TemporaryDirectory(prefix="kernels-") as name:
