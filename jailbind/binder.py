@@ -152,7 +152,7 @@ class Binder:
             raise JailbindError("give a command without NUL characters, and a timeout of more than 0 seconds")
         self._jail.leave_parent()
         found, files = load_profile(profile, self.policy)
-        self.workspace.protected.update(map(os.path.realpath, files))
+        self.workspace.protect(files)
         # The dot keeps this cache apart from every intent's.
         name = f"exec.{os.path.basename(profile)}"
         confinement = Confinement(name=name, profile=found, program=argv[0], timeout=timeout, trace=trace)

@@ -7,11 +7,14 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Container
     from types import ModuleType
     from typing import TypeVar
 
     T = TypeVar("T")
+
+# The kernel follows no more in one path.
+MOST_LINKS = 40
 
 
 def _base(variable: str, default: str) -> str:
@@ -98,3 +101,47 @@ def remembered(kind: str, key: str, make: "Callable[[], T]", codec: "ModuleType"
     except OSError:
         pass
     return value
+
+
+class Way:
+    """Where an absolute path leads, with every entry and every link that it passes."""
+
+    def __init__(self, end: str, entries: list[str], links: list[str]) -> None:
+        self.end, self.entries, self.links = end, entries, links
+
+
+def follow(path: str) -> Way:
+    """Unlike realpath it does not recurse, which a checkout's chain of links could overflow.
+
+    Past the kernel's limit it follows no more links, so the end is one that nothing can open.
+    """
+    real, steps, entries, links = "", path.split("/")[::-1], [], list[str]()
+    while steps:
+        step = steps.pop()
+        if step == "..":
+            real = real.rpartition("/")[0]
+        elif step not in ("", "."):
+            entries.append(entry := f"{real}/{step}")
+            try:
+                target = os.readlink(entry)
+            except OSError:
+                target = None
+            if target is None or len(links) > MOST_LINKS:
+                real = entry
+            else:
+                links.append(entry)
+                real = "" if target.startswith("/") else real
+                steps += target.split("/")[::-1]
+    return Way(real or "/", entries, links)
+
+
+def resolve(path: str) -> str:
+    """realpath, for a path that the workspace has a say in."""
+    return follow(path if path[:1] == "/" else f"{os.getcwd()}/{path}").end
+
+
+def lies_under(path: str, roots: "Container[str]") -> bool:
+    """`beneath`, for many roots at once."""
+    while path and path not in roots:
+        path = path.rpartition("/")[0]
+    return bool(path) or "/" in roots

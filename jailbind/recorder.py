@@ -82,7 +82,10 @@ class Recorder:
         seen, settled = None, Settled()
         try:
             seen = ticket.run(on_output, cancel)
-            settled = settle(ticket, seen) if settle else settled
+            if settle:
+                # What the receipt says if `settle` never returns.
+                settled = Settled(refusal=Refusal("write_failed", "the change was interrupted"))
+                settled = settle(ticket, seen)
         finally:
             seen = seen or ticket.abort()
             if before is not None and settled.changed is None:

@@ -4,9 +4,9 @@ import re
 import sys
 
 import pytest
+from support import REPOSITORY
 
 from jailbind.policy.load import load_policy
-from support import REPOSITORY
 
 DOCS = REPOSITORY / "docs"
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from jailbind.errors import Refusal
 from jailbind.policy.binding import Bound
 
-LARGEST_CHANGE = 256 << 20
+LARGEST_CHANGE = 128 << 20
 
 
 @dataclass(frozen=True, kw_only=True)

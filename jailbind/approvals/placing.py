@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import os
-import shutil
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from jailbind import places
 from jailbind.approvals.change import Change, digest, read_file
 from jailbind.errors import Refusal
+from jailbind.warden.folders import remove
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Each waiting file holds a descriptor, and the agent may have only 1,024.
@@ -74,7 +74,7 @@ def _remove(name: str, holder: int) -> None:
     try:
         os.unlink(name, dir_fd=holder)
     except IsADirectoryError:
-        shutil.rmtree(name, dir_fd=holder)
+        remove(f"/proc/self/fd/{holder}/{name}")
     except FileNotFoundError:
         pass
 

@@ -6,7 +6,9 @@ import json
 import os
 import shlex
 import stat
+import time
 from collections.abc import Iterator
+from difflib import Match
 
 from jailbind.approvals.change import Change, digest, read_file
 from jailbind.approvals.pin import Pin
@@ -15,8 +17,19 @@ from jailbind.text import printable
 Line = tuple[str, str | None]
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}
-# Past this, finding the shortest diff takes too long, and the changed stretch is shown whole.
-_MOST_COMPARED = 20_000
+# difflib takes cubic time on repeated lines. After this long, the changed stretch is shown whole.
+_SECONDS_TO_COMPARE = 0.5
+
+
+class _Matcher(difflib.SequenceMatcher[str]):
+    def __init__(self, old: list[str], new: list[str]) -> None:
+        super().__init__(None, old, new)
+        self._deadline = time.monotonic() + _SECONDS_TO_COMPARE
+
+    def find_longest_match(self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None) -> Match:
+        if time.monotonic() > self._deadline or (ahi or 0) - alo > 20_000:
+            return Match(alo, blo, 0)
+        return super().find_longest_match(alo, ahi, blo, bhi)
 
 
 def present_digest(path: str) -> str | None:
@@ -51,10 +64,7 @@ def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
     tail = _shared(old[same:][::-1], new[same:][::-1])
     skipped, cut = max(same - 3, 0), max(tail - 3, 0)
     old, new = old[skipped : len(old) - cut], new[skipped : len(new) - cut]
-    groups: Iterator[list[tuple[str, int, int, int, int]]] = iter([[("replace", 0, len(old), 0, len(new))]])
-    if len(old) + len(new) <= _MOST_COMPARED:
-        groups = iter(difflib.SequenceMatcher(None, old, new).get_grouped_opcodes())
-    for group in groups:
+    for group in _Matcher(old, new).get_grouped_opcodes():
         yield f"@@ line {skipped + group[0][3] + 1} @@\n"
         for kind, old_from, old_to, new_from, new_to in group:
             yield from ((" " if kind == "equal" else "-") + line for line in old[old_from:old_to])

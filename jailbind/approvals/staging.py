@@ -3,6 +3,7 @@
 import os
 import stat
 
+from jailbind import places
 from jailbind.approvals.change import LARGEST_CHANGE, Change, digest, read_file
 from jailbind.errors import Refusal
 from jailbind.jail import changes
@@ -23,6 +24,8 @@ def _status(path: str) -> os.stat_result | None:
         return os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
+    except OSError as error:
+        raise Refusal("path_not_allowed", f"a changed path cannot be looked at: {error.strerror}") from None
 
 
 class Stage:
@@ -31,10 +34,15 @@ class Stage:
         self._copy = ticket.copy.root
         self._is_build_output = ticket.copy.is_build_output
         self._layout = ticket.layout
-        self._before = changes.snapshot([self._copy], settle=True)
+        self._before = self._snapshot(settle=True)
         self._root = ticket.layout.workspace.root
         # The workspace's own files as the tool starts, to tell its changes from a person's meanwhile.
         self._originals = {path: self._original(path) for path in self._before if self._is_true_copy(path)}
+
+    def _snapshot(self, settle: bool) -> changes.Snapshot:
+        if (found := changes.snapshot([self._copy], settle)) is None:
+            raise Refusal("path_not_allowed", "a folder in the copy cannot be listed, so its changes cannot be told")
+        return found
 
     def _is_true_copy(self, path: str) -> bool:
         copied, real = _status(path), _status(self._root + path[len(self._copy) :])
@@ -46,7 +54,7 @@ class Stage:
 
     def changes(self) -> list[Change]:
         """Raises Refusal if any one of them could not be made: half of a tool's work is no result."""
-        after = changes.snapshot([self._copy])
+        after = self._snapshot(settle=False)
         found, size = [], 0
         for path in sorted(self._before.keys() | after.keys()):
             if path.endswith("/") or self._before.get(path) == after.get(path):
@@ -63,7 +71,7 @@ class Stage:
         old, new = _status(real), _status(path) if exists else None
         if not old and (not new or self._is_build_output(name, new.st_mode)):
             return None
-        if os.path.realpath(real) != real or not all(stat.S_ISREG(each.st_mode) for each in (old, new) if each):
+        if places.resolve(real) != real or not all(stat.S_ISREG(each.st_mode) for each in (old, new) if each):
             raise Refusal("path_not_allowed", f"the tool changed {printable(name)}, which is not a regular file")
         before, content = read_file(real), read_file(path) if new else None
         mode = new.st_mode & 0o777 if new and not (old and old.st_mode & 0o777 == new.st_mode & 0o777) else None

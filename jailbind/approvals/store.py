@@ -15,7 +15,7 @@ from jailbind.approvals.pin import Pin
 from jailbind.errors import JailbindError
 
 # A model can ask without end. The oldest requests make way.
-_MOST_WAITING = 200
+_MOST_WAITING, _MOST_BYTES = 200, 512 << 20
 
 
 class Pins:
@@ -60,11 +60,15 @@ class Pins:
 
     def request(self, pin: Pin) -> None:
         """Leave a pin for a person to look at. It permits nothing."""
-        for path in self._files("waiting")[: -_MOST_WAITING + 1]:
+        record = pin.to_json()
+        count, size = 1, len(record)
+        for path in reversed(self._files("waiting")):
             with suppress(FileNotFoundError):
-                os.unlink(path)
+                count, size = count + 1, size + os.path.getsize(path)
+                if count > _MOST_WAITING or size > _MOST_BYTES:
+                    os.unlink(path)
         places.private_dir(self._state, "pins")
-        places.replace_file(self._path(pin, "waiting"), pin.to_json(), mtime=time.time() + pin.lifetime)
+        places.replace_file(self._path(pin, "waiting"), record, mtime=time.time() + pin.lifetime)
 
     def waiting(self) -> list[Pin]:
         return list(self._read(self._files("waiting"), "waiting"))

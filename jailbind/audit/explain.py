@@ -114,7 +114,7 @@ def _limit(receipt: Receipt, subject: Subject) -> Iterator[Finding]:
 def surroundings(subject: Subject) -> Surroundings:
     workspace, profile = subject.binder.workspace, subject.profile
     with workspace.lock:
-        marks = workspace.marks([workspace.tree(workspace.root)], secrets.secrecy(profile.hide, profile.reveal))
+        marks = workspace.marks(secrets.secrecy(profile.hide, profile.reveal))
     return Surroundings(
         profile=profile,
         workspace=workspace.root,

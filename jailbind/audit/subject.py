@@ -62,7 +62,7 @@ class Subject:
         first = self.binder
         policy = self._policy_with(profile)
         with Binder(first.workspace.as_given, policy, first.log.path, first.allow, approver=first.approver) as binder:
-            binder.workspace.protected.update(first.workspace.protected)
+            binder.workspace.protect(first.workspace.protected)
             return self._run(binder, trace)
 
     def _policy_with(self, profile: Profile) -> Policy:

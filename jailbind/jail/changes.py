@@ -10,8 +10,11 @@ Snapshot = dict[str, tuple[int, ...]]
 _TICK_NS = 10_000_000
 
 
-def snapshot(roots: Iterable[str], settle: bool = False) -> Snapshot:
-    """With `settle`, waits if need be until any further change would give a later ctime."""
+def snapshot(roots: Iterable[str], settle: bool = False) -> Snapshot | None:
+    """None if some part cannot be seen, which would otherwise pass for deleted.
+
+    With `settle`, waits if need be until any further change would give a later ctime.
+    """
     found: Snapshot = {}
     waiting, newest = list(roots), 0
     while waiting:
@@ -26,15 +29,19 @@ def snapshot(roots: Iterable[str], settle: bool = False) -> Snapshot:
                 # By ctime, which a tool cannot set back.
                 found[path] = (status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size)
                 newest = max(newest, status.st_ctime_ns)
-        except OSError:
+        except (FileNotFoundError, NotADirectoryError):
             continue
+        except OSError:
+            return None
     if settle and 0 <= (age := time.time_ns() - newest) < _TICK_NS:
         time.sleep((_TICK_NS - age) / 1e9)
     return found
 
 
-def compare(before: Snapshot, after: Snapshot, root: str) -> dict[str, list[str]]:
+def compare(before: Snapshot | None, after: Snapshot | None, root: str) -> dict[str, list[str]] | None:
     """Paths are relative to `root` where they lie in it. A folder is named only if no entry speaks for it."""
+    if before is None or after is None:
+        return None
 
     def shown(paths: Iterable[str]) -> list[str]:
         paths = set(paths)

@@ -33,7 +33,7 @@ def mirror(
     groups = {name for name in folder.folders if (name[0] == "@" or name == ".bin") and name in links}
     groups = {name for name in groups if (group := listings.get(links[name])) and group.links}
     count = len(links)
-    if os.path.islink(target) or os.path.isfile(target):
+    if os.path.islink(target) or (os.path.exists(target) and not os.path.isdir(target)):
         os.unlink(target)
     os.makedirs(target, exist_ok=True)
     os.chmod(target, 0o755)

@@ -81,7 +81,7 @@ class Copy:
     def program(self, path: str) -> str:
         """The same for a program, unless its folder is only linked: an environment knows itself by its path."""
         moved = self.moved(path)
-        return moved if beneath(os.path.realpath(os.path.dirname(moved)), self.root) else path
+        return moved if beneath(places.resolve(os.path.dirname(moved)), self.root) else path
 
     def is_build_output(self, relative: str, mode: int) -> bool:
         """Whether the profile's `keep` names this entry of the copy, or a folder that holds it."""

@@ -3,8 +3,8 @@
 import re
 
 from jailbind.jail import secrets
+from jailbind.jail.marks import Marks
 from jailbind.jail.spec import Profile
-from jailbind.jail.tree import Tree
 from jailbind.places import beneath
 
 _PLAIN = re.compile(r"[A-Za-z0-9_.-]+").fullmatch
@@ -35,11 +35,12 @@ def _sparing(glob: str, shown: list[str]) -> list[str]:
     return []
 
 
-def pathspecs(tree: Tree, hidden: set[str], profile: Profile, cwd: str) -> list[str]:
-    root = tree.root
+def pathspecs(root: str, marks: Marks, profile: Profile, cwd: str) -> list[str]:
+    hidden = marks.hidden
     shown = [
         f"{path}/{name}"[len(root) + 1 :]
-        for path, folder in tree.folders.items()
+        for path, folder in marks.folders.items()
+        if beneath(path, root)
         for name in folder.files
         if (".env" in name or profile.reveal) and f"{path}/{name}" not in hidden
     ]

@@ -5,6 +5,7 @@ import re
 import stat
 from collections.abc import Iterator
 
+from jailbind import places
 from jailbind.places import beneath
 
 CONFIG_NAMES = ("config", "config.worktree")
@@ -22,9 +23,12 @@ _ENTRY = re.compile(rb"([A-Za-z][\w-]*)\s*(?:=\s*(.*))?", re.DOTALL)
 _BEFORE_COMMENT = re.compile(rb'(?:[^"#;\\]|\\.|"(?:[^"\\]|\\.)*+")*+', re.DOTALL)
 _STORE_FILE = re.compile(r"--file[= ]\s*(?:'([^']*)'|(\S+))")
 _SENSITIVE_KEY = re.compile(rb"token|passw|secret|auth|header|proxy|command|askpass|key$", re.IGNORECASE)
-_USER_INFO = re.compile(rb"(?<=://)(?!git@)[^/\s]*@")
-# It matches a URL without a query too, or a line of many "://" would take quadratic time.
-_QUERY = re.compile(rb"(://[^?\s]*)(?:\?[^\s\"]*)?")
+_URL = re.compile(rb"(?<=://)\S*")
+_QUERY = re.compile(rb'\?[^"]*')
+_OWN_ENTRY = re.compile(
+    r"[A-Z_]+|config(\.worktree)?|objects|refs|packed-refs|reftable|info|logs|shallow|index|sharedindex\.\w+"
+    r"|worktrees|modules|lfs|hooks|description|rebase-(merge|apply)|sequencer"
+).fullmatch
 
 
 def read_small(path: str, most: int = 1 << 20) -> bytes | None:
@@ -57,6 +61,12 @@ def _uncommented(rest: bytes) -> bytes:
     return found[0] if found else b""
 
 
+def _bare_url(url: re.Match[bytes]) -> bytes:
+    # Up to the last @, since a password may hold a slash or another @.
+    user, _, place = url[0].rpartition(b"@")
+    return (b"git@" if user == b"git" else b"") + (b"" if b"?" in user else _QUERY.sub(b"", place))
+
+
 def without_credentials(config: bytes) -> bytes | None:
     """The configuration less whatever could be a credential, or None if that is all of it."""
     kept, changed = [], False
@@ -65,7 +75,7 @@ def without_credentials(config: bytes) -> bytes | None:
         entry = _ENTRY.fullmatch(setting.strip())
         harmless = entry and not _SENSITIVE_KEY.search(entry[1])
         line = (header + setting if harmless else header) if section in _PLAIN_SECTIONS else b""
-        line = _QUERY.sub(rb"\1", _USER_INFO.sub(b"", line))
+        line = _URL.sub(_bare_url, line)
         changed |= line.strip() != (header + rest).strip()
         kept.append(line)
     return b"\n".join(filter(None, kept)) + b"\n" if changed else None
@@ -77,8 +87,8 @@ def values(config: bytes, sections: tuple[bytes, ...], key: bytes) -> list[str]:
     return [os.fsdecode((e[2] or b"").replace(b'\\"', b"'").replace(b'"', b"")) for e in entries if e[1].lower() == key]
 
 
-def resolve(base: str, path: str) -> str:
-    return os.path.realpath(os.path.join(base, os.path.expanduser(path.replace("\0", ""))))
+def _located(base: str, path: str) -> str:
+    return places.resolve(os.path.join(base, os.path.expanduser(path.replace("\0", ""))))
 
 
 def named_files(folder: str, config: bytes) -> dict[str, bool]:
@@ -90,28 +100,20 @@ def named_files(folder: str, config: bytes) -> dict[str, bool]:
         stores = filter(None, map(_STORE_FILE.search, values(config, (b"credential",), b"helper")))
         secrets = [store[1] or store[2] or "" for store in stores]
         secrets += [*values(config, (b"http",), b"cookiefile"), *values(config, (b"http",), b"sslkey")]
-        found.update((resolve(os.path.dirname(folder), path), True) for path in secrets)
+        found.update((_located(os.path.dirname(folder), path), True) for path in secrets)
         for include in values(config, (b"include", b"includeif"), b"path"):
-            if (file := resolve(base, include)) not in found:
+            if (file := _located(base, include)) not in found:
                 content = read_small(file)
                 found[file] = content is None or without_credentials(content) is not None
                 waiting.append((os.path.dirname(file), content or b""))
     return {file: secret for file, secret in found.items() if not os.path.isdir(file)}
 
 
-def credential_files(checkout: str) -> list[str]:
-    """The files that could hold a credential, among those that a checkout's configuration leads to."""
-    folder = linked_folder(f"{checkout}/.git") or f"{checkout}/.git"
-    folders = {folder, _pointer(f"{folder}/commondir") or folder}
-    configs = [(base, read_small(f"{base}/{name}") or b"") for base in folders for name in CONFIG_NAMES]
-    return [file for base, config in configs for file, secret in named_files(base, config).items() if secret]
-
-
 def _pointer(path: str, prefix: bytes = b"") -> str | None:
     content = read_small(path, 4096)
     if not content or not content.startswith(prefix):
         return None
-    return resolve(os.path.dirname(path), os.fsdecode(content[len(prefix) :].strip()))
+    return _located(os.path.dirname(path), os.fsdecode(content[len(prefix) :].strip()))
 
 
 def linked_folder(dot_git: str) -> str | None:
@@ -132,4 +134,10 @@ def outside_data(workspace: str) -> str | None:
         is_git = os.path.dirname(folder) == f"{common}/worktrees" and os.path.isdir(f"{common}/objects")
         return common if is_git and _pointer(f"{folder}/commondir") == common else None
     trees = values(read_small(f"{folder}/config") or b"", (b"core",), b"worktree")
-    return folder if trees and resolve(folder, trees[-1]) == workspace else None
+    return folder if trees and _located(folder, trees[-1]) == workspace else None
+
+
+def own_entries(folder: str) -> list[str]:
+    """What is git's own in one of its folders. People keep whole worktrees inside a bare repository."""
+    entries = (f"{folder}/{name}" for name in os.listdir(folder) if _OWN_ENTRY(name))
+    return [entry for entry in entries if not os.path.lexists(f"{entry}/.git")]

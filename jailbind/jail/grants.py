@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from jailbind.jail.tree import Folder
 from jailbind.kernel import rights
+from jailbind.places import lies_under
 
 # What any program needs to start. /usr is not granted whole: containers keep applications in /usr/src.
 SYSTEM = (
@@ -42,9 +43,6 @@ class Exclusions:
                     break
                 self._leading.add(parent)
 
-    def covers(self, path: str) -> bool:
-        return path in self._paths or not self._paths.isdisjoint(_parents(path))
-
     def around(self, root: str, listing: Callable[[str], Folder]) -> list[str]:
         """The largest parts of `root` that hold nothing excluded.
 
@@ -53,7 +51,7 @@ class Exclusions:
         at its target.
         """
         found: list[str] = []
-        waiting = [] if self.covers(root) else [root]
+        waiting = [] if lies_under(root, self._paths) else [root]
         while waiting:
             path = waiting.pop()
             if path in self._paths:
@@ -90,7 +88,7 @@ def rules_for(
     for root in (*read, *write):
         parts = unreadable.around(root, listing)
         grant(parts, rights.READ)
-        if parts != [root] and not unreadable.covers(root):
+        if parts != [root] and not lies_under(root, hidden):
             grant([root], rights.READ_DIR)
     for root in write:
         grant(unwritable.around(root, listing), rights.WRITE)

@@ -86,9 +86,8 @@ class Ticket:
             self._make_copy()
         if "\0" in "".join(self.argv):
             root = self.copy.root if self.copy else layout.workspace.root
-            with layout.workspace.lock:
-                words = (layout.git_excludes() if word == GIT_EXCLUDES else [word] for word in self.argv)
-                self.argv = [layout.fill_in(word, root) for several in words for word in several]
+            words = (layout.git_excludes if word == GIT_EXCLUDES else [word] for word in self.argv)
+            self.argv = [layout.fill_in(word, root) for several in words for word in several]
         # Runtimes find their libraries from argv[0], so it must name what was found, not what was asked for.
         if layout.toolchains or "/" in self.argv[0]:
             self.argv = [self.copy.program(layout.program) if self.copy else layout.program, *self.argv[1:]]
@@ -99,11 +98,7 @@ class Ticket:
         layout, workspace = self.layout, self.layout.workspace
         self.copy = copy = Copy(tool_folder(workspace.root, layout.confinement.name), workspace.root, layout.profile)
         self._pool.guard_slot(copy.slot)
-        with workspace.lock:
-            # One listing serves both, so a secret made since the layout was cannot be copied.
-            tree = workspace.tree(workspace.root)
-            listings, hidden = dict(tree.folders), workspace.marks([tree], layout.secrecy).hidden
-        copy.fill(listings, hidden)
+        copy.fill(layout.marks.folders, layout.marks.hidden)
         self.cwd = copy.moved(layout.cwd)
         self.plan = {
             **self.plan,

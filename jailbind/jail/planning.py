@@ -5,13 +5,15 @@ import os
 import pwd
 import time
 from collections.abc import Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from jailbind import places
 from jailbind.errors import JailUnavailable
 from jailbind.jail import compiler, gitdata, grants, programs, secrets, syscalls
+from jailbind.jail.marks import Marks
 from jailbind.jail.spec import CACHE, WORKSPACE, Confinement, Profile
-from jailbind.jail.tree import Folder, Tree
+from jailbind.jail.tree import Folder
 from jailbind.jail.workspace import Workspace
 from jailbind.kernel import rights
 from jailbind.places import beneath
@@ -61,15 +63,13 @@ class Layout:
         self.cache = self._make_cache()
         self.write = self._write_roots()
         self.read = self._roots(profile.read + ((WORKSPACE,) if profile.workspace == "copy" else ()))
-        self.trees = self._trees()
-        self._versions = [tree.version for tree in self.trees]
-        self.marks = workspace.marks(self.trees, self.secrecy)
+        self.marks = self._search()
         self.toolchains = self._find_toolchains() if profile.toolchains else []
         # The system's folders last, or one toolchain that lives there would shadow the others.
         bins = (folder for found in self.toolchains for folder in found.bins)
         self._path = [*sorted(bins, key=programs.SYSTEM_PATH.__contains__), *programs.SYSTEM_PATH]
         self.program = self._find_program()
-        self._note([self.program, *self.marks.consulted])
+        self._note([self.program])
         self.program_sha256 = programs.digest(self.program)
         if confinement.sha256 and confinement.sha256 != self.program_sha256:
             raise JailUnavailable("the tool's executable does not have the sha256 that the policy pins")
@@ -83,18 +83,14 @@ class Layout:
         for path, stamp in self._stamps.items():
             if programs.stamp(path) != stamp:
                 return False
-        for tree, version in zip(self.trees, self._versions, strict=True):
-            tree.refresh()
-            if tree.version != version:
-                return False
-        return True
+        return self._outside is None or self.workspace.marks(self.secrecy, self._outside) is self.marks
 
     def _note(self, paths: Iterable[str]) -> None:
         self._stamps.update((path, programs.stamp(path)) for path in paths)
 
     def _in_workspace(self, path: str) -> str:
         path = os.path.normpath(path)
-        if os.path.realpath(path) != path:
+        if places.resolve(path) != path:
             name = os.path.relpath(path, self.workspace.root)
             raise JailUnavailable(f"{name} is a symbolic link, and a link in the workspace moves no grant")
         return path
@@ -107,7 +103,7 @@ class Layout:
             if beneath(path, self.workspace.as_given):
                 path = self.workspace.root + path[len(self.workspace.as_given) :]
             inside = beneath(path, self.workspace.root)
-            path = self._in_workspace(path) if inside else os.path.realpath(path)
+            path = self._in_workspace(path) if inside else places.resolve(path)
             if not inside:
                 self._note([path])
             roots.append(path)
@@ -141,16 +137,16 @@ class Layout:
         self._note([cache])
         return cache
 
-    def _trees(self) -> list[Tree]:
-        root = self.workspace.root
-        folders = [path for path in (*self.read, *self.write) if beneath(path, root) or os.path.isdir(path)]
-        if any(beneath(root, path) or beneath(path, root) for path in folders):
-            folders.append(root)
-        trees = [self.workspace.tree(path) for path in {root if beneath(p, root) else p for p in folders}]
-        if root in self.read + self.write and (data := gitdata.outside_data(root)):
-            self.read.append(data)
-            trees.append(self.workspace.tree(data, in_git=True))
-        return trees
+    def _search(self) -> Marks:
+        workspace, root, granted = self.workspace, self.workspace.root, (*self.read, *self.write)
+        self._outside: frozenset[str] | None = None
+        if not granted:
+            # Its path arguments are checked one by one, so a change in the tree leaves this layout as it is.
+            return Marks(root, (), self.secrecy, workspace.private, workspace.protected)
+        self._outside = frozenset(path for path in granted if not beneath(path, root) and os.path.isdir(path))
+        if root in granted and (data := gitdata.outside_data(root)):
+            self.read += gitdata.own_entries(data)
+        return workspace.marks(self.secrecy, self._outside)
 
     def _find_toolchains(self) -> "list[Toolchain]":
         from jailbind.jail import toolchains
@@ -187,31 +183,30 @@ class Layout:
         return found
 
     def _listing(self, path: str) -> Folder:
-        # From the same listing that was searched, so that a file made since is not granted unsearched.
-        return next((tree.folders[path] for tree in self.trees if path in tree.folders), None) or Folder(path)
+        return self.marks.folders.get(path) or Folder(path)
 
     def _rules(self) -> dict[str, int]:
         profile, root = self.profile, self.workspace.root
         system = [*grants.SYSTEM, *map(os.path.expanduser, profile.system)]
-        read, real = list(self.read), os.path.realpath(self.program)
+        read, real = list(self.read), places.resolve(self.program)
         if beneath(real, root):
-            read += [] if self.workspace.conceals(real, self.secrecy, os.stat(real).st_nlink) else [real]
+            read += [] if self.workspace.conceals(real, self.secrecy) else [real]
         elif programs.resolve_outside(self.program, root):
             system.append(real)
-        resolved = {os.path.realpath(path) for path in system if os.path.exists(path)}
+        resolved = {places.resolve(path) for path in system if os.path.exists(path)}
         # Not resolved again: a link that has appeared since they were checked must not move them.
         resolved.update(path for found in self.toolchains for path in found.read)
         rules = grants.rules_for(
             system=sorted(path for path in resolved if not any(path.startswith(f"{p}/") for p in resolved)),
             read=read,
             write=self.write,
-            searched=[root, *(tree.root for tree in self.trees)],
+            searched=[root, *self.marks.roots],
             hidden={*self.marks.hidden, self.host["folder"]},
             protected=self.marks.protected,
             listing=self._listing,
         )
         for device in grants.DEVICES + (grants.TERMINALS if profile.terminals else ()):
-            rules[os.path.realpath(device)] = rights.DEVICE
+            rules[places.resolve(device)] = rights.DEVICE
         if profile.proc or profile.list_proc:
             rules["/proc"] = rights.READ if profile.proc else rights.READ_DIR
         rules.update((found.support, rights.READ) for found in self.toolchains if found.support)
@@ -291,7 +286,8 @@ class Layout:
             *(name for name in optional if optional[name]),
         ]
 
+    @cached_property
     def git_excludes(self) -> list[str]:
         from jailbind.jail.excludes import pathspecs
 
-        return pathspecs(self.workspace.tree(self.workspace.root), self.marks.hidden, self.profile, self.cwd)
+        return pathspecs(self.workspace.root, self.marks, self.profile, self.cwd)

@@ -4,10 +4,9 @@ import hashlib
 import os
 from collections.abc import Iterator
 
-from jailbind.places import beneath
+from jailbind.places import MOST_LINKS, beneath, follow
 
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
-_MOST_LINKS = 40
 
 Stamp = tuple[int, int, int] | None
 _digests: dict[tuple[str, Stamp], str | None] = {}
@@ -41,22 +40,8 @@ def resolve_outside(path: str, workspace: str) -> str | None:
 
     Link by link, because a chain can enter the workspace and leave it again.
     """
-    real, steps, links = "", path.split("/")[::-1], 0
-    while steps:
-        step = steps.pop()
-        if step == "..":
-            real = real.rpartition("/")[0]
-        elif step not in ("", "."):
-            if beneath(entry := f"{real}/{step}", workspace) or links > _MOST_LINKS:
-                return None
-            try:
-                target = os.readlink(entry)
-            except OSError:
-                real = entry
-            else:
-                real, links = "" if target.startswith("/") else real, links + 1
-                steps += target.split("/")[::-1]
-    return real or "/"
+    way = follow(path)
+    return None if len(way.links) > MOST_LINKS or any(beneath(entry, workspace) for entry in way.entries) else way.end
 
 
 def on_path(names: tuple[str, ...], workspace: str) -> Iterator[str]:

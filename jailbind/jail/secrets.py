@@ -62,6 +62,10 @@ class Secrecy:
         self.hide = hide
         self._hidden = compile_globs(hide).fullmatch if hide else None
         self._revealed = compile_globs(reveal).fullmatch if reveal else None
+        # Whether a link with this relative path gives the files behind it names that could be hidden.
+        parts = [anchored(glob).split("/") for glob in (".ssh", *hide)]
+        starts = ["/".join(steps[:end]) for steps in parts for end in range(1, len(steps) + 1)]
+        self.could_hide_beneath = compile_globs(f"/{start}" for start in starts if not start.endswith("**")).fullmatch
         self.hides = functools.lru_cache(4096)(self._hides)
 
     def among(self, folder: str, names: Collection[str]) -> list[str]:

@@ -6,7 +6,6 @@ libseccomp compares 64 bits where the kernel may read 32, and has merged range c
 
 import functools
 import os
-import tomllib
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -125,6 +124,8 @@ class Rules(NamedTuple):
 
 @functools.cache
 def groups() -> Mapping[str, frozenset[str]]:
+    import tomllib  # A call whose filter is remembered does without it.
+
     with open(os.path.join(places.shipped_dir(), "syscalls.toml"), "rb") as file:
         return {name: frozenset(members) for name, members in tomllib.load(file)["groups"].items()}
 

@@ -14,6 +14,13 @@ _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _RECHECK_SECONDS = 30
 
 
+def _link_text(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except FileNotFoundError:
+        return ""
+
+
 class Folder:
     """One folder's entries, each with its inode. `memo` holds what was worked out from them."""
 
@@ -22,7 +29,8 @@ class Folder:
     def __init__(self, path: str) -> None:
         self.files: dict[str, int] = {}
         self.folders: dict[str, int] = {}
-        self.links: dict[str, int] = {}
+        # By their text, since a link that is made again often gets the same inode.
+        self.links: dict[str, str] = {}
         self.others: dict[str, int] = {}
         self.memo: dict[object, list[str]] = {}
         self.stamp: tuple[int, int] | None = None
@@ -37,8 +45,10 @@ class Folder:
                         self.files[entry.name] = entry.inode()
                     elif entry.is_dir(follow_symlinks=False):
                         self.folders[entry.name] = entry.inode()
+                    elif entry.is_symlink():
+                        self.links[entry.name] = _link_text(entry.path)
                     else:
-                        (self.links if entry.is_symlink() else self.others)[entry.name] = entry.inode()
+                        self.others[entry.name] = entry.inode()
         except OSError:
             return
         self.readable, self.device = True, status.st_dev

@@ -3,6 +3,7 @@
 import os
 import stat
 
+from jailbind import places
 from jailbind.errors import Refusal
 from jailbind.jail.secrets import Secrecy, enters_git
 from jailbind.jail.spec import PathGrant
@@ -10,6 +11,7 @@ from jailbind.jail.workspace import Workspace
 from jailbind.places import beneath
 from jailbind.policy.model import Argument
 
+_NAME_MAX = 255
 _KINDS = {"read": stat.S_IFREG, "write": stat.S_IFREG, "list": stat.S_IFDIR}
 
 
@@ -18,9 +20,11 @@ def _look(path: str) -> tuple[str, os.stat_result | OSError]:
     try:
         fd = os.open(path, os.O_PATH)
     except OSError as error:
-        return os.path.realpath(path), error
+        return places.resolve(path), error
     try:
         return os.readlink(f"/proc/self/fd/{fd}"), os.fstat(fd)
+    except OSError as error:
+        return places.resolve(path), error
     finally:
         os.close(fd)
 
@@ -50,13 +54,14 @@ def resolve(name: str, text: str, argument: Argument, workspace: Workspace, secr
     if access == "write" and workspace.refuses_write(real, secrecy):
         raise Refusal("path_not_allowed", f"{name} is hidden or protected")
     kind = 0 if isinstance(found, OSError) else stat.S_IFMT(found.st_mode)
-    links = found.st_nlink if kind == stat.S_IFREG and not isinstance(found, OSError) else 1
     # A virtual environment may be named .env; the secret names are those of files.
     by_name = kind != stat.S_IFDIR and (secrecy.hides(real[len(root) + 1 :]) or secrecy.hides(named))
-    if by_name or enters_git(named) or workspace.conceals(real, secrecy, links):
+    if by_name or enters_git(named) or workspace.conceals(real, secrecy):
         raise Refusal("path_not_allowed", f"{name} is hidden")
     if isinstance(found, OSError):
         if access in ("write", "name") and isinstance(found, FileNotFoundError) and not os.path.lexists(real):
+            if max(map(len, os.fsencode(real).split(b"/"))) > _NAME_MAX:
+                raise Refusal("invalid_arguments", f"{name}: File name too long")
             if access == "write" and text.rpartition("/")[2] in ("", ".", ".."):
                 raise Refusal("invalid_arguments", f"{name} must name a file")
             return PathGrant(real, access, 0)

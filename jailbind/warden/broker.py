@@ -27,7 +27,14 @@ _MOST_PROGRAMS = 4096
 
 
 def _meets(args: tuple[int, ...], conditions: tuple[Condition, ...]) -> bool:
-    return any(all(args[at] & mask == value for at, mask, value in condition) for condition in conditions)
+    # Plain loops: under `audit learn` this runs for every syscall.
+    for condition in conditions:
+        for at, mask, value in condition:
+            if args[at] & mask != value:
+                break
+        else:
+            return True
+    return False
 
 
 class Broker:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import errno
 import os
+import resource
 import time
 
 from jailbind.kernel.seccomp import Notice
@@ -14,7 +15,6 @@ from jailbind.warden.launch import fork_into
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import resource
     from typing import Any
 
     from jailbind.warden.cell import Cell
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _SIGXCPU = 24
 # A call that lasts this long is watched by the keeper, and has its orphans reaped at this pace.
 _TICK = 0.02
+_LARGE_INPUT = 1 << 20
 
 
 class _Ended(Exception):
@@ -212,6 +213,10 @@ class Call:
         report["stdout"], report["stderr"] = self.cell.streams[0].summary(), self.cell.streams[1].summary()
         # After these the link may hold a message that was meant for this call.
         report["last"] = outcome in ("cancelled", "lost", "setup_failed")
+        # A warden's peak size shows in every later tool's.
+        report["last"] |= len(self.request["stdin"]) > _LARGE_INPUT
+        if not self.launched and "programs" in report:
+            report["programs"] = []
         return report
 
     def _limit_passed(self, signal: int | None, rss_kb: int, scratch: int) -> str | None:
@@ -220,6 +225,7 @@ class Call:
         # The signal alone proves nothing, since a tool can raise it.
         if signal in (_SIGXCPU, reaping.SIGKILL) and self.cpu_charged >= limits["cpu_seconds"]:
             return "cpu"
-        if rss_kb > limits["memory_mb"] << 10:
+        # A tool starts in our memory, so only a peak above our own is the tool's.
+        if rss_kb > limits["memory_mb"] << 10 and rss_kb > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
             return "memory"
         return "scratch" if scratch > limits["scratch_mb"] << 20 else None

@@ -190,11 +190,14 @@ class Loopback:
                 pass
         while self._fresh:
             self._fresh.popitem()[1].close()
+        proxied = self._proxy.close() if self._proxy else []
+        for entry in proxied:
+            entry["count"] += 0 if entry["allowed"] else self._refused.pop(entry["address"], 0)
         refused = [
             {"address": address, "allowed": False, "count": count, "sent": None, "received": None}
             for address, count in self._refused.items()
         ]
-        return refused + (self._proxy.close() if self._proxy else [])
+        return refused + proxied
 
 
 def _listening_at(host: bytes, port: int) -> list[bytes]:

@@ -10,7 +10,7 @@ import errno
 import os
 import stat
 
-from jailbind.kernel import procfs
+from jailbind.kernel import memfd, procfs
 from jailbind.kernel.libc import AT_FDCWD
 from jailbind.warden import caller
 
@@ -73,9 +73,7 @@ def _open(notice: Notice, cell: Cell, at: int, path: bytes) -> bool:
     content = None if flags & os.O_ACCMODE else _stand_in(notice, cell, notice.int32(0) if at else AT_FDCWD, path)
     if content is None:
         return False
-    fd = os.memfd_create("stand-in")
-    os.pwrite(fd, content, 0)
-    _hand_over(notice, fd, flags)
+    _hand_over(notice, memfd.sealed(content), flags)
     return True
 
 

@@ -6,7 +6,7 @@ import _signal  # type: ignore[import-not-found]
 import os
 import select
 
-from jailbind.kernel import libc
+from jailbind.kernel import libc, memfd
 from jailbind.warden import reaping
 from jailbind.warden.call import Call
 from jailbind.warden.cell import Blueprint, Cell
@@ -28,13 +28,7 @@ def _plain_signals() -> None:
 def _input_of(request: Request, agent: Link) -> int | None:
     if agent.fds:
         return agent.fds.pop()
-    if not request["stdin"]:
-        return None
-    fd = os.memfd_create("stdin")
-    with open(fd, "wb", closefd=False) as file:
-        file.write(request["stdin"])
-        file.seek(0)
-    return fd
+    return memfd.sealed(request["stdin"]) if request["stdin"] else None
 
 
 class Warden:

@@ -156,3 +156,18 @@ def test_a_version_1_pin_opens_whole():
     (pin,) = Pins().waiting()
     assert (pin.intent, pin.changes[0].path, pin.changes[0].content) == ("write_repo_file", "a.txt", b"new\n")
     assert pin.to_json() == stored.read_bytes()
+
+
+def test_large_requests_make_way_sooner(project, monkeypatch):
+    monkeypatch.setattr("jailbind.approvals.store._MOST_BYTES", 1_000_000)
+    binder = project.binder()
+    pins = [binder.dispatch("write_repo_file", {"path": "a", "content": c * 200_000}).approval for c in "abcd"]
+    assert [pin.id for pin in Pins().waiting()] == pins[2:]
+
+
+def test_a_diff_that_is_too_slow_to_shorten_is_shown_whole(project):
+    old = [str(number % 120) for number in range(9000)]
+    new = [line if number % 2 else f"x{number}" for number, line in enumerate(old)]
+    project.write("a", "\n".join(old) + "\n")
+    pin = project.binder().dispatch("write_repo_file", {"path": "a", "content": "\n".join(new) + "\n"}).approval
+    assert [text[1:] for text, _ in preview(Pins().find(pin)) if text[0] in "+ "] == new

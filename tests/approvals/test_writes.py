@@ -165,3 +165,12 @@ def test_200_kills_leave_no_half_written_file_and_no_write_without_its_line(proj
                 assert b'"stdin_sha256":"%s"' % hashlib.sha256(content).hexdigest().encode() in log
     assert not [name for name in names(project.root) if ".jailbind" in name]
     wait_until(lambda: not os.listdir(pools))
+
+
+def test_a_deep_write_that_fails_spoils_no_later_one(project, binder, monkeypatch):
+    assert binder.dispatch("write_repo_file", {"path": "a/" + "x" * 300, "content": ""}).error == "invalid_arguments"
+    with monkeypatch.context() as patch:
+        patch.setattr("jailbind.policy.paths._NAME_MAX", 1000)
+        failed = binder.dispatch("write_repo_file", {"path": "a/" * 1200 + "x" * 300, "content": ""})
+    assert (failed.error, failed.receipt["error"], names(project.root)) == ("write_failed", "write_failed", [])
+    assert binder.dispatch("write_repo_file", {"path": "b", "content": ""}).ok

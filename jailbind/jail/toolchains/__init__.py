@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
+from jailbind import places
 from jailbind.jail import programs
 from jailbind.jail.gitdata import read_small
 from jailbind.jail.spec import Profile
@@ -40,7 +41,7 @@ class Search(NamedTuple):
     def own_store(self, name: str) -> str | None:
         """Dependencies that the project keeps in its own tree. It is covered by the workspace's grant."""
         path = f"{self.workspace}/{name}"
-        if os.path.realpath(path) != path or not os.path.isdir(path):
+        if places.resolve(path) != path or not os.path.isdir(path):
             return None
         # An install that failed leaves an empty one, which must not stand in for the operator's.
         return path if self.profile.write or os.listdir(path) else None
@@ -70,7 +71,7 @@ class Toolchain(NamedTuple):
 
 
 def home() -> str:
-    return os.path.realpath(os.path.expanduser("~"))
+    return places.resolve(os.path.expanduser("~"))
 
 
 def place(variable: str, default: str) -> str:

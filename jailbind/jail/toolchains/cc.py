@@ -3,6 +3,7 @@
 import os
 import re
 
+from jailbind import places
 from jailbind.jail.programs import SYSTEM_PATH
 from jailbind.jail.toolchains import Search, Toolchain, managers, prefixes
 
@@ -18,14 +19,12 @@ def find(search: Search) -> Toolchain:
     bins, read = [], []
     for name in (search.program, *env.values(), *_TOOLS):
         for program in [name] if name.startswith("/") else search.on_path(name):
-            if managers.is_shim(program) or os.path.basename(os.path.realpath(program)) in _CACHING:
+            if managers.is_shim(program) or os.path.basename(places.resolve(program)) in _CACHING:
                 continue
             prefix, folder = prefixes.of(program), os.path.dirname(program)
             if folder not in SYSTEM_PATH and search.operators(program) and prefixes.matching(prefix, *_LANDMARKS):
-                own = (f"bin/{os.path.basename(os.path.realpath(program))}", "lib/gcc", "libexec/gcc", "share/cmake*")
+                own = (f"bin/{os.path.basename(places.resolve(program))}", "lib/gcc", "libexec/gcc", "share/cmake*")
                 read += prefixes.installation(prefix, search, own, ("*-linux-gnu",))
-                bins.append(
-                    os.path.dirname(os.path.realpath(program)) if prefixes.is_shared(prefix, search) else folder
-                )
+                bins.append(os.path.dirname(places.resolve(program)) if prefixes.is_shared(prefix, search) else folder)
             break
     return Toolchain(bins=tuple(bins), read=tuple(read), env=env)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from jailbind import places
 from jailbind.jail.programs import SYSTEM_PATH, is_program
 from jailbind.jail.toolchains import Search, ancestors, place, text_of
 
@@ -80,7 +81,7 @@ def _matching(versions: Iterable[str], installed: list[tuple[str, str]]) -> Iter
 
 
 def is_shim(program: str) -> bool:
-    return "/shims/" in program or os.path.basename(os.path.realpath(program)) in ("volta-shim", "mise")
+    return "/shims/" in program or os.path.basename(places.resolve(program)) in ("volta-shim", "mise")
 
 
 def _preferred(language: Language, search: Search, chosen: Iterable[str]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import os
 
+from jailbind import places
 from jailbind.jail.spec import CACHE, WORKSPACE
 from jailbind.jail.toolchains import Search, Toolchain, managers, place, prefixes, support
 
@@ -82,7 +83,7 @@ def find(search: Search) -> Toolchain:
     commands = (WORKSPACE + path[len(search.workspace) :] for path in search.nearby("node_modules/.bin"))
     folder = None if search.profile.proc else support.furnish(search, {"startup.cjs": _STARTUP})
     return Toolchain(
-        bins=(os.path.dirname(os.path.realpath(program)), *commands, *bins),
+        bins=(os.path.dirname(places.resolve(program)), *commands, *bins),
         read=(*read, *more, *stores),
         env=env,
         leading={"NODE_OPTIONS": f'--require "{folder}/startup.cjs"'} if folder else {},
@@ -93,4 +94,4 @@ def find(search: Search) -> Toolchain:
 
 def _is_node(program: str) -> bool:
     landmarks = prefixes.matching(prefixes.of(program), "include/node/node.h", "lib/node_modules", "share/nodejs")
-    return os.path.realpath(program).endswith("/bin/node") and bool(landmarks or prefixes.of(program) == "/usr")
+    return places.resolve(program).endswith("/bin/node") and bool(landmarks or prefixes.of(program) == "/usr")

@@ -13,7 +13,7 @@ USUAL = ("bin", "lib", "lib64", "libexec", "include", "share", "ssl/cacert.pem",
 
 def of(program: str) -> str:
     """The folder above the `bin` that a program really is in."""
-    return os.path.dirname(os.path.dirname(os.path.realpath(program)))
+    return os.path.dirname(os.path.dirname(places.resolve(program)))
 
 
 def matching(folder: str, *patterns: str) -> list[str]:
@@ -28,8 +28,8 @@ def is_shared(prefix: str, search: Search) -> bool:
 
 def parts(prefix: str, search: Search, *patterns: str) -> list[str]:
     """What matches, as resolved paths. A link out of the prefix is not followed, so a fake one shows only itself."""
-    prefix = os.path.realpath(prefix)
-    found = {os.path.realpath(path) for path in matching(prefix, *patterns)}
+    prefix = places.resolve(prefix)
+    found = {places.resolve(path) for path in matching(prefix, *patterns)}
     return sorted(
         path
         for path in found

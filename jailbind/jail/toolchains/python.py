@@ -6,11 +6,15 @@ import os
 import re
 from collections.abc import Iterator
 
+from jailbind import places
 from jailbind.jail.programs import is_program
 from jailbind.jail.spec import WORKSPACE
 from jailbind.jail.toolchains import Search, Toolchain, home, managers, place, prefixes, support, text_of
+from jailbind.warden.protocol import SCRATCH
 
 _NAME = re.compile(r"(?:python|pypy)[\d.]*t?")
+_PYTEST_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+_PYTEST_SECTION = re.compile(r"^\s*\[(tool[.:])?pytest\b", re.MULTILINE)
 # pip writes the second form where the interpreter's path is long or has a space.
 _INTERPRETER = re.compile(rb"\A#!(?:/bin/sh\n'''exec' [\"']?(/[^\"'\n\0]+?)[\"']? \"\$0\"|[ \t]*(/[^\s\0]+))")
 
@@ -58,7 +62,7 @@ def _environments(search: Search) -> Iterator[str]:
 
 def _installation(program: str, search: Search) -> list[str] | None:
     """What an interpreter needs, if `program` leads to one. A link in the workspace could lead anywhere."""
-    real, prefix = os.path.realpath(program), prefixes.of(program)
+    real, prefix = places.resolve(program), prefixes.of(program)
     name = os.path.basename(real)
     if not (_NAME.fullmatch(name) and prefixes.matching(prefix, "lib*/python*/os.py", "lib*/pypy*/os.py")):
         return None
@@ -81,7 +85,7 @@ def _needs(program: str, search: Search) -> list[str] | None:
         bases += [os.path.join(folder[1].strip(), name) for name in ("python3", "python")]
     for base in bases:
         if (found := _installation(base, search)) is not None:
-            return found + prefixes.installation(os.path.realpath(prefix), search, ("pyvenv.cfg", "lib/python[23]*"))
+            return found + prefixes.installation(places.resolve(prefix), search, ("pyvenv.cfg", "lib/python[23]*"))
     return None
 
 
@@ -97,8 +101,8 @@ def _interpreter_of(script: str) -> str | None:
 def _for_script(search: Search, bin_folder: str) -> tuple[list[str], dict[str, str]]:
     """A script may belong to another environment than the project's, as those that pipx installs do."""
     name = search.program
-    places = [name] if "/" in name else [f"{bin_folder}/{name}", *search.on_path(name)]
-    for script in filter(is_program, places):
+    found = [name] if "/" in name else [f"{bin_folder}/{name}", *search.on_path(name)]
+    for script in filter(is_program, found):
         if not managers.is_shim(script):
             interpreter = _interpreter_of(script)
             if interpreter and (read := _needs(interpreter, search)) is not None:
@@ -119,6 +123,20 @@ def _choose(search: Search) -> Iterator[str]:
     yield from managers.candidates(_language(), search._replace(program=""), environments)
 
 
+def _pytest_options(search: Search) -> str:
+    # The workspace may be read-only, and pytest's cache would carry one call's failures into the next.
+    options = f'-o "cache_dir={SCRATCH}/.pytest_cache"'
+    own = filter(os.path.isfile, search.nearby(*_PYTEST_FILES))
+    if any("pytest" in os.path.basename(file) or _PYTEST_SECTION.search(text_of(file)) for file in own):
+        return options
+    # Without a configuration pytest looks for one in every folder above, and stops at a file that it cannot read.
+    steps = (search.tool_folder if search.profile.workspace == "copy" else search.workspace).split("/")
+    above = ("/".join([*steps[:end], name]) for end in range(1, len(steps)) for name in (*_PYTEST_FILES, "setup.py"))
+    if any(map(os.path.isfile, above)):
+        options += f' -c /dev/null "--rootdir={WORKSPACE}" "--confcutdir={WORKSPACE}"'
+    return options
+
+
 def find(search: Search) -> Toolchain:
     for program in _choose(search):
         if (read := _needs(program, search)) is not None:
@@ -126,7 +144,7 @@ def find(search: Search) -> Toolchain:
     else:
         return Toolchain()
     bin_folder = os.path.dirname(program)
-    env, leading, folder = {}, {}, None
+    env, leading, folder = {"PYTEST_ADDOPTS": _pytest_options(search)}, {}, None
     if _is_venv(prefix := os.path.dirname(bin_folder)):
         env["VIRTUAL_ENV"] = prefix
     else:

@@ -10,7 +10,7 @@ import sys
 def _moved(path: str) -> str:
     workspace, copy = os.environ["JAILBIND_WORKSPACE"], os.environ["JAILBIND_COPY"]
     real = os.path.realpath(path)
-    if not (real + "/").startswith(workspace + "/"):
+    if not (real + "/").startswith(workspace + "/") or (real + "/").startswith(copy + "/"):
         return path
     moved = copy + real[len(workspace) :]
     # An environment in the workspace is only linked from the copy, and stays where it is.
