@@ -1,5 +1,8 @@
 """`nox` runs the checks and the tests. The slower suites are named: see `nox --list`."""
 
+import os
+import shutil
+
 import nox
 
 nox.options.sessions = ["check"]
@@ -55,3 +58,50 @@ def toolchains(session):
     """Third-party suites give the same counts jailed and unjailed. Needs root, on Debian."""
     _prepare(session)
     session.run("python", "tests/slow/toolchains.py", *session.posargs)
+
+
+@nox.session
+def kernels(session):
+    """The confinement tests on Debian's 6.1 and 6.12 kernels, under qemu. Needs root, on Debian 12."""
+    _prepare(session)
+    session.run("python", "tests/slow/kernels.py", *session.posargs)
+
+
+@nox.session
+def hosts(session):
+    """The confinement tests as an ordinary user, under Docker's filter and under an outer listener. Needs root."""
+    _prepare(session)
+    session.run("pytest", "-q", "tests/slow/kernels_hosts.py", *session.posargs)
+
+
+@nox.session
+def soak(session):
+    """10,000 calls from 16 threads, with wardens and the agent killed at random."""
+    _prepare(session)
+    session.run("python", "tests/slow/soak.py", *session.posargs)
+
+
+@nox.session
+def bench(session):
+    """Every benchmark, or one, as in `nox -s bench -- calls warm`. Installs the peers with apt and npm."""
+    # Not editable: a cold call is timed as users install it, with its bytecode compiled.
+    session.install(".[test]", "nono-py", "sandlock")
+    session.install("--force-reinstall", "--no-deps", ".")
+    programs = {
+        "bwrap": "bubblewrap",
+        "strace": "strace",
+        "socat": "socat",
+        "rg": "ripgrep",
+        "npm": "npm",
+        "g++": "g++",
+    }
+    if missing := [package for program, package in programs.items() if not shutil.which(program)]:
+        apt = [*(["sudo"] if os.geteuid() else []), "apt-get", "-qq", "-y"]
+        session.run(*apt, "update", external=True)
+        session.run(*apt, "install", *missing, external=True)
+    home = session.virtualenv.location
+    session.run(
+        "npm", "install", "--silent", "--global", "--prefix", home, "@anthropic-ai/sandbox-runtime", external=True
+    )
+    for name in session.posargs[:1] or ("calls", "scale", "mcp", "receipts", "audit", "proxy"):
+        session.run("python", f"tests/benchmarks/bench_{name}.py", *session.posargs[1:])
