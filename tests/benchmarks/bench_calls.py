@@ -1,6 +1,7 @@
 """One small call through each interface, beside the peers. Name parts to run only those."""
 
 import asyncio
+import functools
 import json
 import os
 import shutil
@@ -56,8 +57,8 @@ def cat_peers(root):
 
 
 def paced_and_back_to_back(title, contenders):
-    report(f"{title}, back to back", interleave(contenders, 25, burst=20))
-    report(f"{title}, 10 ms apart", interleave(contenders, 300, pause=0.01))
+    report(f"{title}, back to back", interleave(contenders, 50, burst=20, apart=True))
+    report(f"{title}, 10 ms apart", interleave(contenders, 300, pause=0.01, apart=True))
 
 
 def warm(base):
@@ -79,7 +80,7 @@ def threads(base):
         def batch(name):
             return lambda: list(pool.map(lambda calls: [calls[name]() for _ in range(25)], sets))
 
-        report("200 calls from 8 threads", interleave({name: batch(name) for name in sets[0]}, 10))
+        report("200 calls from 8 threads", interleave({name: batch(name) for name in sets[0]}, 10, apart=True))
 
 
 def asking(command, request):
@@ -106,8 +107,12 @@ def interfaces(base):
     root = workspace(base)
     request = json.dumps({"intent": READ[0], "args": READ[1]}).encode() + b"\n"
     process, ask = asking([JAILBIND, "run", "-", "--json", "--workspace", root], request)
-    with Binder(root) as binder, asyncio.Runner() as runner:
-        run = runner.get_loop().run_until_complete
+    loop = functools.cache(asyncio.new_event_loop)
+
+    def run(work):
+        return loop().run_until_complete(work)
+
+    with Binder(root) as binder:
         others = cat_peers(root)
         contenders = {
             "jailbind": reading(binder),
@@ -118,7 +123,7 @@ def interfaces(base):
             "a refused path": expecting("path_not_allowed", lambda: binder.dispatch(READ[0], {"path": ".env"}).error),
             **others,
         }
-        report("each interface, back to back", interleave(contenders, 25, burst=20))
+        report("each interface, back to back", interleave(contenders, 50, burst=20, apart=True))
     process.communicate()
 
 

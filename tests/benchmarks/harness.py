@@ -1,5 +1,7 @@
 """Interleaved timing, and the peers with grants like jailbind's."""
 
+import math
+import multiprocessing
 import os
 import random
 import shutil
@@ -8,6 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import nono_py
@@ -25,22 +29,57 @@ def run_parts(*parts):
                 part(Path(base).resolve())
 
 
-def interleave(contenders, rounds, pause=0.0, burst=1):
-    """Milliseconds per call. The order is shuffled each round; a turn is `burst` calls in a row."""
+def _turn(call, pause, burst):
+    times = []
+    for _ in range(burst):
+        if pause:
+            time.sleep(pause)
+        began = time.perf_counter()
+        call()
+        times.append((time.perf_counter() - began) * 1000)
+    return times
+
+
+@contextmanager
+def _in_own_process(turn):
+    def serve():
+        while far.recv():
+            far.send(turn())
+
+    def ask():
+        near.send(True)
+        return near.recv()
+
+    near, far = multiprocessing.Pipe()
+    (process := multiprocessing.get_context("fork").Process(target=serve)).start()
+    far.close()
+    try:
+        yield ask
+    finally:
+        with suppress(BrokenPipeError):
+            near.send(False)
+        process.join()
+
+
+def interleave(contenders, rounds, pause=0.0, burst=1, apart=False):
+    """Milliseconds per call. The order is shuffled each round; a turn is `burst` calls in a row.
+
+    `apart` gives each contender a process of its own. nono-py and sandlock fork their caller, and whatever
+    ran next in that process would pay for some 300 copy-on-write faults.
+    """
     order, times = list(contenders), {name: [] for name in contenders}
     shuffle = random.Random(0).shuffle
-    for call in contenders.values():
-        for _ in range(3):
-            call()
-    for _ in range(rounds):
-        shuffle(order)
-        for name in order:
-            for _ in range(burst):
-                if pause:
-                    time.sleep(pause)
-                began = time.perf_counter()
-                contenders[name]()
-                times[name].append((time.perf_counter() - began) * 1000)
+    with ExitStack() as stack:
+        turns = {name: partial(_turn, call, pause, burst) for name, call in contenders.items()}
+        if apart:
+            turns = {name: stack.enter_context(_in_own_process(turn)) for name, turn in turns.items()}
+        for turn in turns.values():
+            for _ in range(math.ceil(3 / burst)):
+                turn()
+        for _ in range(rounds):
+            shuffle(order)
+            for name in order:
+                times[name] += turns[name]()
     return times
 
 
