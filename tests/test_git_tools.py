@@ -53,6 +53,17 @@ def test_searching(repository):
     assert binder.dispatch("search_repo", {"pattern": ".", "path": ".env"}).error == "path_not_allowed"
 
 
+@pytest.mark.parametrize("name", ["new/.netrc", "prod.env", ".ssh/deep/key", "id_rsa_work", "sub/.env.staging"])
+def test_a_search_passes_over_a_secret_made_since_the_last(project, name):
+    project.write("sub/a.txt", "MARK\n")
+    binder = project.binder()
+    assert binder.dispatch("search_repo", {"pattern": "MARK"}).stdout == "sub/a.txt:1:MARK\n"
+    project.write(name, "MARK secret\n")
+    assert "secret" in project.git("grep", "--no-index", "MARK")
+    result = binder.dispatch("search_repo", {"pattern": "MARK"})
+    assert (result.stdout, result.stderr) == ("sub/a.txt:1:MARK\n", "")
+
+
 def test_searching_needs_no_repository(project):
     project.write("sub/a.txt", "word\n")
     assert project.binder().dispatch("search_repo", {"pattern": "w.rd"}).stdout == "sub/a.txt:1:word\n"

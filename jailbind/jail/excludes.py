@@ -35,7 +35,7 @@ def _sparing(glob: str, shown: list[str]) -> list[str]:
     return []
 
 
-def pathspecs(root: str, marks: Marks, profile: Profile, cwd: str) -> list[str]:
+def pathspecs(root: str, marks: Marks, profile: Profile, cwd: str, history: bool) -> list[str]:
     hidden = marks.hidden
     shown = [
         f"{path}/{name}"[len(root) + 1 :]
@@ -48,6 +48,9 @@ def pathspecs(root: str, marks: Marks, profile: Profile, cwd: str) -> list[str]:
         secrets.anchored(part) for glob in (*secrets.COMMON_GLOBS, *profile.hide) for part in _sparing(glob, shown)
     ]
     found = sorted(path[len(root) + 1 :] for path in hidden if beneath(path, root))
+    if not history:
+        # git tries every pattern on every file, which adds a quarter to a search.
+        globs = [glob for glob in globs if any(map(secrets.compile_globs([glob]).fullmatch, found))]
     matched = secrets.compile_globs(globs).fullmatch
     up = "../" * cwd[len(root) :].count("/")
     return [

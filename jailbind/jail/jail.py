@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jailbind.errors import JailUnavailable
 from jailbind.jail.planning import Layout, tool_folder
 from jailbind.jail.pool import Pool, WardenLink
-from jailbind.jail.spec import GIT_EXCLUDES, Confinement, JailSpec, Observation, Output, PathGrant
+from jailbind.jail.spec import PATHSPECS, Confinement, JailSpec, Observation, Output, PathGrant
 from jailbind.jail.workspace import Workspace
 from jailbind.kernel import rights
 from jailbind.warden.protocol import SCRATCH
@@ -86,7 +86,7 @@ class Ticket:
             self._make_copy()
         if "\0" in "".join(self.argv):
             root = self.copy.root if self.copy else layout.workspace.root
-            words = (layout.git_excludes if word == GIT_EXCLUDES else [word] for word in self.argv)
+            words = (layout.pathspecs(word) if word in PATHSPECS else [word] for word in self.argv)
             self.argv = [layout.fill_in(word, root) for several in words for word in several]
         # Runtimes find their libraries from argv[0], so it must name what was found, not what was asked for.
         if layout.toolchains or "/" in self.argv[0]:

@@ -5,14 +5,13 @@ import os
 import pwd
 import time
 from collections.abc import Iterable
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from jailbind import places
 from jailbind.errors import JailUnavailable
 from jailbind.jail import compiler, gitdata, grants, programs, secrets, syscalls
 from jailbind.jail.marks import Marks
-from jailbind.jail.spec import CACHE, WORKSPACE, Confinement, Profile
+from jailbind.jail.spec import CACHE, GIT_EXCLUDES, WORKSPACE, Confinement, Profile
 from jailbind.jail.tree import Folder
 from jailbind.jail.workspace import Workspace
 from jailbind.kernel import rights
@@ -58,6 +57,7 @@ class Layout:
             raise JailUnavailable(f"{wanted} needs a seccomp listener, and an outer process holds the only one")
         self._expires = time.monotonic() + _KEEP_SECONDS
         self._stamps: dict[str, programs.Stamp] = {}
+        self._pathspecs: dict[str, list[str]] = {}
         self.secrecy = secrets.secrecy(profile.hide, profile.reveal)
         self.cwd = self._in_workspace(os.path.join(workspace.root, confinement.cwd))
         self.cache = self._make_cache()
@@ -286,8 +286,10 @@ class Layout:
             *(name for name in optional if optional[name]),
         ]
 
-    @cached_property
-    def git_excludes(self) -> list[str]:
-        from jailbind.jail.excludes import pathspecs
+    def pathspecs(self, marker: str) -> list[str]:
+        if marker not in self._pathspecs:
+            from jailbind.jail.excludes import pathspecs
 
-        return pathspecs(self.workspace.root, self.marks, self.profile, self.cwd)
+            root, history = self.workspace.root, marker == GIT_EXCLUDES
+            self._pathspecs[marker] = pathspecs(root, self.marks, self.profile, self.cwd, history)
+        return self._pathspecs[marker]

@@ -7,8 +7,9 @@ from typing import Any, Literal, NamedTuple
 from jailbind.warden.protocol import SCRATCH
 
 # Stand in argv and env for what only the jail knows. No argument can hold a NUL, so no model can write one.
-WORKSPACE, CACHE, GIT_EXCLUDES = "\0workspace\0", "\0cache\0", "\0git_excludes\0"
-PLACES = {"workspace": WORKSPACE, "scratch": SCRATCH, "cache": CACHE, "git_excludes": GIT_EXCLUDES}
+WORKSPACE, CACHE = "\0workspace\0", "\0cache\0"
+GIT_EXCLUDES, GIT_EXCLUDES_ON_DISK = PATHSPECS = "\0git_excludes\0", "\0git_excludes_on_disk\0"
+PLACES = {marker.strip("\0"): marker for marker in (WORKSPACE, SCRATCH, CACHE, *PATHSPECS)}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ import os
 import re
 
 from jailbind.errors import Refusal
-from jailbind.jail.spec import GIT_EXCLUDES, PLACES, Confinement, Profile
+from jailbind.jail.spec import PATHSPECS, PLACES, Confinement, Profile
 from jailbind.places import beneath
 from jailbind.policy import templates, values
 from jailbind.policy.model import WRITER_ARGV, Argument, Command, Group, Template, Tool, Writes
@@ -85,8 +85,9 @@ def _check_positions(words: list[Template], key: str, table: ToolTable, notes: N
             notes.add(key, f"{{{free[0]}}} would choose an option; make it an enum")
         if free and interpreter and len(before) == 1 and _CODE_OPTION(before[0]):
             notes.add(key, f"{{{free[0]}}} would be run as code; pass it as a word of its own after the script")
-        if GIT_EXCLUDES in "".join(word) and word != (GIT_EXCLUDES,):
-            notes.add(key, "{git_excludes} stands for several words; make it a word of its own")
+        for marker in PATHSPECS:
+            if marker in "".join(word) and word != (marker,):
+                notes.add(key, f"{templates.show((marker,))} stands for several words; make it a word of its own")
         # Only an interpreter's own options count: after a script or module, -c is the program's.
         is_option = word[0].startswith("-") and word[0] != "-m"
         interpreter = bool(_INTERPRETER(os.path.basename(word[0]))) or (interpreter and is_option)

@@ -7,7 +7,7 @@ import resource
 import subprocess
 import time
 
-from harness import expecting, interleave, report, run_parts
+from harness import expecting, interleave, peers, report, run_parts
 
 from jailbind import Binder
 
@@ -61,13 +61,13 @@ def workspaces(base):
         read = ("read_repo_file", {"path": "a.txt"})
         contenders = {"10 files": succeeding(few, *read), "100,000 files": succeeding(many, *read)}
         report("read_repo_file", interleave(contenders, 25, burst=20), "10 files")
-        found = "a.txt:1:needle\n"
-        options = {"cwd": large, "env": {"LANG": "C.UTF-8"}, "capture_output": True, "text": True}
+        found, env = "a.txt:1:needle\n", {"LANG": "C.UTF-8", "GIT_CONFIG_NOSYSTEM": "1"}
         contenders = {
             "jailbind": expecting(found, lambda: many.dispatch("search_repo", {"pattern": "need+le"}).stdout),
-            "no jail": expecting(found, lambda: subprocess.run(grep, **options).stdout),
+            **peers(grep, large, large, found.encode(), env=env, devices=["/dev/null"]),
         }
-        report("a search of 100,000 files", interleave(contenders, 15), "no jail")
+        del contenders["sandlock"]  # It takes over ten times as long.
+        report("a search of 100,000 files", interleave(contenders, 15), "subprocess.run, no jail")
 
 
 def policies(base):

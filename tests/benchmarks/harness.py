@@ -104,13 +104,14 @@ def expecting(expected, run):
     return call
 
 
-def peers(argv, readable, cwd, expected, scratch=None, env=None):
+def peers(argv, readable, cwd, expected, scratch=None, env=None, devices=()):
     """A bare spawn and each sandbox, running `argv` with `readable` granted, with only `env` set."""
     env = env or {}
     argv = [shutil.which(argv[0], path="/usr/bin:/bin"), *argv[1:]]
     paths = [*SYSTEM, str(readable)]
     binds = [word for path in paths for word in ("--ro-bind", path, path)]
     binds += ["--tmpfs", "/scratch"] if scratch else []
+    binds += [word for path in devices for word in ("--dev-bind", path, path)]
     bwrap = [shutil.which("bwrap"), *binds, "--chdir", str(cwd), *argv]
     capabilities = nono_py.CapabilitySet()
     for path in paths:
@@ -118,10 +119,11 @@ def peers(argv, readable, cwd, expected, scratch=None, env=None):
         grant(path, nono_py.AccessMode.READ)
     if scratch:
         capabilities.allow_path(str(scratch), nono_py.AccessMode.READ_WRITE)
+    for path in devices:
+        capabilities.allow_file(path, nono_py.AccessMode.READ_WRITE)
     capabilities.block_network()
-    box = sandlock.Sandbox(
-        fs_readable=paths, fs_writable=[str(scratch)] if scratch else [], cwd=str(cwd), clean_env=True, env=env
-    )
+    writable = [*devices, *([str(scratch)] if scratch else [])]
+    box = sandlock.Sandbox(fs_readable=paths, fs_writable=writable, cwd=str(cwd), clean_env=True, env=env)
     runs = {
         "subprocess.run, no jail": lambda: subprocess.run(argv, cwd=cwd, env=env, capture_output=True).stdout,
         "bubblewrap": lambda: subprocess.run(bwrap, env=env, capture_output=True).stdout,
