@@ -1,7 +1,9 @@
 """TOML text -> the classes of the format, with every mistake noted rather than only the first."""
 
 import difflib
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -68,11 +70,21 @@ def _drop(data: Any, at: Location) -> None:
     data.pop(keys[-1], None)
 
 
+def _cause(error: Exception, text: str) -> str:
+    """tomllib's message, with the character at fault, which may be one that an editor shows as a space or a quote."""
+    if isinstance(error, RecursionError):
+        return "nested too deeply"
+    place = re.search(r"line (\d+), column (\d+)\)$", str(error))
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    name = "" if found.isascii() else unicodedata.name(found, "").lower()
+    return f"{error}, at {found!r}{name and f' ({name})'}" if found else str(error)
+
+
 def parse(text: str, shape: type[T], notes: Notes) -> T | None:
     try:
         data = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        notes.add(None, f"is not valid TOML: {error if isinstance(error, ValueError) else 'nested too deeply'}")
+        notes.add(None, f"is not valid TOML: {_cause(error, text)}")
         return None
     return structure(data, shape, notes)
 

@@ -67,6 +67,10 @@ def test_every_mistake_is_reported_at_once(project):
     ("text", "expected"),
     [
         ("[tools", "not valid TOML"),
+        ("pin_seconds =\xa05", "no-break space"),
+        ("on_unknown = \u201chalt\u201d", "left double quotation mark"),
+        ("\u200bpin_seconds = 5", "zero width space"),
+        ("```toml", "at '`'"),
         ("a = " + "[" * 5000, "nested too deeply"),
         ('tools."fs.read" = { id = 1, profile = "reader", argv = ["cat"] }', "cannot be an intent key"),
         ('tools.t = { id = 0, profile = "reader", argv = ["cat"] }', "must be from 1"),
