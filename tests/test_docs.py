@@ -1,12 +1,16 @@
 """The examples in the manual run. The pages on agents, CI and audit have tests of their own."""
 
 import re
+import shlex
 import sys
 
 import pytest
 from support import REPOSITORY
 
-from jailbind.policy.load import load_policy
+from jailbind.audit import surface
+from jailbind.jail.compiler import compile_filter
+from jailbind.policy.load import load_policy, load_profile
+from jailbind.policy.sources import shipped_profiles
 
 DOCS = REPOSITORY / "docs"
 
@@ -54,6 +58,29 @@ def test_the_reference_policy_works(project):
     assert binder.dispatch("count_matches", args).stdout == "2\n"
     assert binder.dispatch("count_matches", {**args, "ignore_case": True}).stdout == "3\n"
     assert binder.dispatch("count_matches", {**args, "most": 1}).stdout == "1\n"
+
+
+@pytest.mark.parametrize("name", shipped_profiles())
+def test_the_syscall_counts_are_current(project, name):
+    profile, _ = load_profile(name, load_policy(str(project.root), None))
+    on_x86_64 = compile_filter(surface.setting_of(profile, "x86_64"))["names"].values()
+    count = len(surface.of_profile(profile).syscalls.intersection(on_x86_64))
+    assert f"| `{name}` | {count} |" in (DOCS / "policy.md").read_text()
+
+
+def test_the_readmes_first_command_works(project):
+    first = examples("../README.md", "sh")[0].splitlines()[0]
+    words = shlex.split(first.partition("&& .venv/bin/")[2], comments=True)
+    done = project.unjailed([sys.executable, "-m", *words, "--workspace", REPOSITORY])
+    assert done.returncode == 0 and " passed" in done.stdout, done.stdout + done.stderr
+
+
+def test_the_readmes_examples_work(sample):
+    binder = sample.binder(examples("../README.md", "toml")[0])
+    assert binder.dispatch("count_lines", {"path": "README.md"}).stdout == "1 README.md\n"
+    done = sample.unjailed([sys.executable, "-c", examples("../README.md", "python")[0]])
+    assert done.stdout == "# A sample\n\npath_not_allowed\nunknown_intent\n"
+    assert "AssertionError" in done.stderr and "unknown intent" in done.stderr
 
 
 @pytest.mark.parametrize("page", [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
