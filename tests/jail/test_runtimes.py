@@ -82,3 +82,12 @@ def test_d2_500_dash_pipelines(project):
     assert (result.exit_code, result.stdout, result.stderr) == (0, "b\n" * 500, "")
     assert_denied(result.receipt, {})
     assert len(result.receipt["programs"] or ()) == (3 if LISTENER else 0)
+
+
+@pytest.mark.skipif(not shutil.which("rustc"), reason="not installed: rustc")
+def test_a_rust_program_starts_under_the_tightest_profile(project):
+    source = project.write("hello.rs", 'fn main() { println!("hello"); }')
+    project.unjailed(["rustc", "-o", program := project.outside / "hello", source], check=True)
+    result = project.jailed([program], 'extends = "reader"')
+    assert result.stdout == "hello\n"
+    assert_denied(result.receipt, {})
