@@ -68,13 +68,15 @@ def _summarised(entries: Iterable[str]) -> tuple[str, ...]:
 
 def _record(label: str, receipts: Sequence[Receipt], findings: Iterable[Finding], places: Places) -> Record:
     traces = [receipt["trace"] for receipt in receipts]
+    serious = [finding for finding in findings if not finding.harmless]
     used = [(access, path) for trace in traces for access, paths in (trace["paths"] or {}).items() for path in paths]
     return Record(
         learned_from=(printable(os.path.basename(label)),),
         programs=tuple(places.program_pattern(row["path"]) for trace in traces for row in trace["programs"]),
         denied=tuple(name for receipt in receipts for name in receipt["denied_syscalls"]),
-        # The last run's, since an earlier one may have failed only because it was traced.
-        exit_codes=tuple(filter(None, [receipts[-1]["exit_code"]])),
+        # The last run's, since an earlier one may have failed only because it was traced. A failure that the jail
+        # may have caused is not the tool's own status, and would let a broken tool pass `audit check`.
+        exit_codes=() if serious else tuple(filter(None, [receipts[-1]["exit_code"]])),
         paths=tuple(f"{access} {places.portable(path)}" for access, path in used if access != "execute"),
         destinations=tuple(
             printable(to["address"]) for receipt in receipts for to in receipt["destinations"] if to["allowed"]
@@ -83,7 +85,7 @@ def _record(label: str, receipts: Sequence[Receipt], findings: Iterable[Finding]
             "memory_mb": _power_of_two(max(receipt["max_rss_kb"] for receipt in receipts) / 1024),
             "cpu_seconds": _power_of_two(max(receipt["cpu_ms"] for receipt in receipts) / 1000),
         },
-        suggestions=tuple(finding.summary(places.portable) for finding in findings if not finding.harmless),
+        suggestions=tuple(finding.summary(places.portable) for finding in serious),
     )
 
 

@@ -37,7 +37,10 @@ def run(args: argparse.Namespace) -> int:
         by = f", by {', '.join(new.processes)}" if new.processes else ""
         print(paint(f"new {new.kind}: {new.name}{by}{f' (x{new.calls})' * bool(new.calls)}", "red"))
     if not found:
-        print(paint(f"ok: {subject.label} stayed within {args.baseline}", "green"))
+        ending = f", and ended with {result.ending()}, which that lists" if result.exit_code else ""
+        print(paint(f"ok: {subject.label} stayed within {args.baseline}{ending}", "green"))
         return 0
+    if any(new.kind == "denied syscall" for new in found):
+        say("learning grants nothing that was denied; `jailbind why` names the line that would permit it")
     say("if this is intended, add it to the baseline with `jailbind audit learn --merge`, and review the diff")
     return 1

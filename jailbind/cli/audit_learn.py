@@ -104,6 +104,10 @@ def run(args: argparse.Namespace) -> int:
     if last.exit_code:
         audit_subject.show_last_output(last)
         say(f"the run ended with {last.ending()}, so it may not have done all that it does", "yellow")
+        if learned.record and last.exit_code in learned.record.exit_codes:
+            say(f"`audit check` will accept that status, until you remove it from exit_codes in {args.out}", "yellow")
+        else:
+            say("a denial may be the cause, so `audit check` will accept that status only if you add it to exit_codes")
     if last.error:
         say(f"its changes were not made: {verdict.failure(last)}", "yellow")
     for part in sorted({part for receipt in receipts for part in receipt["trace"]["incomplete"]} - {"allowed paths"}):

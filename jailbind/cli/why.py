@@ -36,6 +36,7 @@ def _caveats(result: "Result", subject: "Subject") -> Iterator[str]:
 def run(args: argparse.Namespace) -> int:
     with audit_subject.open_subject(args) as subject:
         from jailbind.audit import explain, finding, tracing
+        from jailbind.policy.sources import shipped_profiles
 
         if subject.mutating:
             raise JailbindError(
@@ -62,6 +63,12 @@ def run(args: argparse.Namespace) -> int:
         print("Only routine probes were denied." if findings else "Nothing was seen to be denied.")
     if proposed:
         print("\nNothing has been changed. To permit what is not marked DANGER, add this to the profile:")
+        if subject.profile.name in shipped_profiles():
+            proposed = [
+                "[profiles.NAME]  # then use NAME as the profile",
+                f'extends = "{subject.profile.name}"',
+                *proposed,
+            ]
         for line in proposed:
             print(paint(f"  {line}", "cyan"))
     for caveat in caveats:

@@ -58,7 +58,16 @@ def test_a_run_that_ends_early_does_not_pass(jb, job, learned):
 def test_a_status_that_was_learned_passes(project, jb, job):
     path = project.base / "three.toml"
     jb("audit", "learn", *job("exit 3"), "--out", path)
-    assert jb("audit", "check", *job("exit 3"), "--baseline", path).status == 0
+    done = jb("audit", "check", *job("exit 3"), "--baseline", path)
+    assert (done.status, "ended with exit status 3" in done.out) == (0, True)
+
+
+def test_merging_a_denial_does_not_let_the_broken_tool_pass(jb, job, learned):
+    words = job("kill -0 $$", str(learned))
+    assert "jailbind why" in jb("audit", "check", *words, "--baseline", learned).err
+    assert "a denial may be the cause" in jb("audit", "learn", *words, "--out", learned, "--merge").err
+    done = jb("audit", "check", *words, "--baseline", learned)
+    assert (done.status, "the check is not whole" in done.err) == (1, True)
 
 
 def test_a_baseline_holds_in_another_checkout_and_for_programs_made_in_scratch(project, jb, job):
