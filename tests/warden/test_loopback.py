@@ -205,11 +205,14 @@ def test_other_kinds_of_socket_cannot_be_made(project):
 
 @needs_listener
 def test_protocols_that_landlock_overlooks_cannot_be_had(project):
-    """The kernel may lack these, so a control could prove nothing. The receipt shows who refused them."""
+    """The control succeeds where the host has the protocol and the privilege. The receipt shows who refused."""
     statements = ["socket(AF_INET, SOCK_STREAM, 132)", "socket(43, SOCK_STREAM)", "socket(AF_INET, SOCK_RAW, 1)"]
     statements.append(vsock := "socket(AF_VSOCK, SOCK_STREAM)")
-    refused_by_container = without_jail(project, [vsock])[vsock] == "EPERM"
     expected = dict.fromkeys(statements, "EPERM") | {"socket(AF_INET, SOCK_STREAM, 262)": "EPROTONOSUPPORT"}
+    control = without_jail(project, expected)
+    refused_by_container = control.pop(vsock) == "EPERM"
+    assert control.pop("socket(AF_INET, SOCK_RAW, 1)") == ("ok" if os.geteuid() == 0 else "EPERM")
+    assert set(control.values()) <= {"ok", "EPROTONOSUPPORT", "EAFNOSUPPORT", "ENOPROTOOPT"}
     results, receipt = in_jail(project, expected)
     assert (results, receipt["denied_syscalls"]) == (expected, {"socket": 3 if refused_by_container else 4})
 
