@@ -61,6 +61,7 @@ class Gate:
         root, declared = self.workspace.root, tool.args
         named = [grant.path for grant in spec.grants if kind == "call" and grant.access != "list"]
         writable = [*tool.profile.write, *(grant.path for grant in spec.grants if grant.access == "write")]
+        new = {grant.path for grant in spec.grants if not grant.inode}
         return Pin(
             kind=kind,
             intent=tool.intent,
@@ -73,7 +74,7 @@ class Gate:
             argv=tuple(templates.show((word,)) for word in spec.argv),
             stdin=spec.stdin.decode(errors="replace"),
             reach=(
-                *(f"can write: {templates.show((path,))}" for path in writable),
+                *(f"can write: {templates.show((path,))}{' (a new file)' * (path in new)}" for path in writable),
                 *(f"can reach: {host}" for host in tool.profile.hosts),
             ),
             policy=self.policy.path,

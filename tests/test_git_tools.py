@@ -49,6 +49,7 @@ def test_searching(repository):
     assert binder.dispatch("search_repo", {"pattern": "MARK"}).stdout == ".env.example:1:MARK=\na.txt:2:-MARK two\n"
     found = binder.dispatch("search_repo", {"pattern": "-mark", "ignore_case": True, "path": "a.txt"})
     assert found.stdout == "a.txt:2:-MARK two\n"
+    assert binder.dispatch("search_repo", {"pattern": "MARK", "path": "typo"}).error == "invalid_arguments"
     assert binder.dispatch("search_repo", {"pattern": "absent"}).exit_code == 1
     assert binder.dispatch("search_repo", {"pattern": ".", "path": ".env"}).error == "path_not_allowed"
 

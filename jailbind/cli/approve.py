@@ -47,7 +47,7 @@ def _list(pins: list[Pin], as_json: bool) -> None:
         rows = []
         for pin in pins:
             what = ", ".join(change.path for change in pin.changes) or " ".join(pin.argv)
-            left = f"{max(pin.expires - time.time(), 0) / 60:.0f} min"
+            left = "stale" if is_stale(pin) else f"{max(pin.expires - time.time(), 0) / 60:.0f} min"
             rows.append((pin.id, pin.intent, what if len(what) <= 50 else f"{what[:47]}...", left, pin.workspace))
         table(("PIN", "INTENT", "WHAT", "EXPIRES IN", "WORKSPACE"), rows)
 

@@ -30,6 +30,10 @@ _FIND_MODULE = f"""\
 import importlib.util, sys
 sys.path[0] = sys.argv[2]
 sys.exit(0 if importlib.util.find_spec(sys.argv[1]) else {_ABSENT})"""
+_FIND_FUNCTION = """\
+import pkgutil, sys
+sys.path[0] = sys.argv[2]
+sys.exit(None if callable(pkgutil.resolve_name(sys.argv[1])) else "it is not callable")"""
 _OWN_SERVER = """\
 import _socket
 server, client = _socket.socket(), _socket.socket()
@@ -133,13 +137,18 @@ class Trials:
             for confinement in (*(tool.bare[:1] if tool.bare else ()), tool.confinement):
                 layout = self._layout(confinement)
         except Refusal as refusal:
-            if "not installed" in refusal.detail:
-                return f"{confinement.program} is not installed", "install it, or correct the tool's argv"
+            if "not found" in refusal.detail:
+                remedy = "install it, or correct the tool's argv" + refusal.detail.partition("not found")[2]
+                return f"{confinement.program} was not found", remedy
             return f"{confinement.program}: {refusal.detail}", "correct the tool or its profile"
         except OSError as error:
-            return f"{error.filename}: {error.strerror}", "correct the tool or its profile"
+            return f"{error.filename}: {error.strerror}", "check that path's permissions, and the tool's profile"
         if not os.path.isdir(layout.cwd):
             return f"its cwd, {tool.confinement.cwd}, is not a folder", "make it, or correct the tool's cwd"
+        if tool.function:
+            result = self._run(tool.profile, [layout.program, "-c", _FIND_FUNCTION, tool.function, layout.cwd])
+            if not result.ok:
+                return f"{tool.function} cannot be imported: {_cause(result)}", "correct the tool's function or cwd"
         if module is None:
             return layout.program, None
         result = self._run(tool.profile, [layout.program, "-c", _FIND_MODULE, module, layout.cwd])
@@ -155,7 +164,8 @@ class Trials:
         seen: dict[object, tuple[str, str | None]] = {}
         for tool in tools:
             module, held = _module_of(tool), tool.confinement
-            key = held.profile, held.program, held.cwd, held.sha256, module, tool.bare and tool.bare[0].program
+            bare = tool.bare and tool.bare[0].program
+            key = held.profile, held.program, held.cwd, held.sha256, module, tool.function, bare
             if key not in seen:
                 seen[key] = self._tool(tool, module)
             detail, remedy = seen[key]

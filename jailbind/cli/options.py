@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -59,6 +60,20 @@ def _ask(pin: "Pin") -> bool | None:
     return ask(pin)
 
 
+def _mention_policy_above(args: argparse.Namespace) -> None:
+    """Someone in a subfolder would otherwise get the embedded policy unawares. It is never used in their place."""
+    from jailbind.policy.sources import found_in
+
+    if args.policy is not None or args.workspace != "." or found_in(folder := os.getcwd()):
+        return
+    while folder != "/":
+        if found_in(folder := os.path.dirname(folder)):
+            from jailbind.cli.render import say
+
+            say(f"using the embedded policy on this folder; for the project's, pass --workspace {folder}", "yellow")
+            return
+
+
 def open_binder(args: argparse.Namespace, *, warm: bool = True, prompt: bool = False) -> "Binder":
     """`warm` starts the warden while the rest is imported. `prompt` asks for pins, if there is a terminal."""
     from jailbind.jail.pool import Pool
@@ -69,6 +84,7 @@ def open_binder(args: argparse.Namespace, *, warm: bool = True, prompt: bool = F
     try:
         from jailbind.binder import Binder
 
+        _mention_policy_above(args)
         approver = _ask if prompt and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() else None
         return Binder(args.workspace, args.policy, args.receipts, args.allow, approver=approver, pool=pool)
     except BaseException:

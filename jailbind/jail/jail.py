@@ -125,6 +125,8 @@ class Ticket:
             # Landlock can grant only what exists.
             os.close(os.open(grant.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
             self._placeholders.append(grant.path)
+            # Any write, truncation or touch then shows, however coarse the clock.
+            os.utime(grant.path, ns=(0, 0), follow_symlinks=False)
         return os.fsencode(grant.path), _ACCESS[grant.access], grant.inode
 
     def send_ahead(self, live: bool) -> None:
@@ -178,8 +180,12 @@ class Ticket:
         self._reusable = not message.pop("last")
         seen = _observation(message)
         self._exited = seen.outcome == "exited"
-        for path in self._placeholders if seen.exit_code != 0 else ():
-            if os.path.isfile(path) and not os.path.getsize(path):
+        for path in self._placeholders:
+            if (
+                os.path.isfile(path)
+                and not os.path.getsize(path)
+                and (seen.exit_code != 0 or not os.path.getmtime(path))
+            ):
                 os.unlink(path)
         return seen
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from jailbind.warden.protocol import Host, Plan
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+_OWN = "; one in the project's own environment needs that language's profile, such as python or node"
 # System files and toolchains are not checked before each call, so what was found of them is kept briefly.
 _KEEP_SECONDS = 5
 
@@ -179,7 +180,7 @@ class Layout:
         if found is None and "/" not in name:
             found = next(programs.on_path((name,), root), None)
         if found is None:
-            raise JailUnavailable("the tool's program is not installed")
+            raise JailUnavailable("the tool's program was not found" + ("" if self.toolchains or "/" in name else _OWN))
         return found
 
     def _listing(self, path: str) -> Folder:

@@ -23,6 +23,7 @@ class Argument:
     values: tuple[str, ...] | None = None
     flag: str | None = None
     access: Literal["read", "list", "write", "name"] | None = None
+    exists: bool | None = None
     within: tuple[str, ...] | None = None
     items: Literal["string", "integer", "number", "enum", "path"] | None = None
     max_items: int | None = None
@@ -48,7 +49,7 @@ class Writes:
 
 # What produces a file in scratch, for jailbind to put in place.
 STAGED = "staged"
-WRITER_ARGV = ("dd", "bs=64K", "status=none", f"of={SCRATCH}/{STAGED}")
+WRITER_ARGV = ("dd", "bs=64K", "status=none", "conv=notrunc", f"of={SCRATCH}/{STAGED}")
 
 # Literal text at the even indexes, and the names of arguments at the odd ones.
 Template = tuple[str, ...]

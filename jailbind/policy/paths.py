@@ -59,7 +59,8 @@ def resolve(name: str, text: str, argument: Argument, workspace: Workspace, secr
     if by_name or enters_git(named) or workspace.conceals(real, secrecy):
         raise Refusal("path_not_allowed", f"{name} is hidden")
     if isinstance(found, OSError):
-        if access in ("write", "name") and isinstance(found, FileNotFoundError) and not os.path.lexists(real):
+        may_be_new = access in ("write", "name") and not argument.exists
+        if may_be_new and isinstance(found, FileNotFoundError) and not os.path.lexists(real):
             if max(map(len, os.fsencode(real).split(b"/"))) > _NAME_MAX:
                 raise Refusal("invalid_arguments", f"{name}: File name too long")
             if access == "write" and text.rpartition("/")[2] in ("", ".", ".."):

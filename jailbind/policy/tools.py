@@ -16,7 +16,7 @@ from jailbind.warden.protocol import SCRATCH
 _LONGEST_TIMEOUT = 7 * 24 * 3600
 _KEYS_OF = {
     "string": ("pattern", "max_length"),
-    "path": ("pattern", "max_length", "access", "within"),
+    "path": ("pattern", "max_length", "access", "exists", "within"),
     "integer": ("min", "max"),
     "number": ("min", "max"),
     "enum": ("values",),
@@ -49,6 +49,10 @@ def _argument(name: str, argument: Argument, notes: Notes) -> Argument:
             notes.add(key, "must be 1 or more")
     if argument.within is not None and not (argument.within and all(map(_stays_inside, argument.within))):
         notes.add("within", 'must list paths relative to the workspace and inside it, as in ["src"]')
+    if argument.exists is False and argument.access in (None, "read", "list"):
+        notes.add("exists", 'can be false only with access = "write" or "name"; remove it')
+    if argument.kind == "path" and argument.default == "." and argument.access in (None, "read", "write"):
+        notes.add("default", 'is a folder, and this access takes a file; for a file or a folder, use access = "name"')
     try:
         re.compile(argument.pattern or "")
         if argument.default is not None:
@@ -77,6 +81,8 @@ def _check_positions(words: list[Template], key: str, table: ToolTable, notes: N
     """No free text from a model may choose the program, an option, or an interpreter's code."""
     if templates.names(words[0]) or not words[0][0] or SCRATCH in words[0][0]:
         notes.add(key, "the first word is the program, and must be fixed; name it")
+    elif " " in words[0][0] and "/" not in words[0][0].partition(" ")[0]:
+        notes.add(key, 'no shell splits the first word; give each word its own string, as in ["ruff", "check"]')
     interpreter = False
     for before, word in zip([("",), *words], words, strict=False):
         kinds = {name: table.args[name].kind for name in templates.names(word) if name in table.args}

@@ -118,21 +118,20 @@ def validate(parameters: tuple[tuple[str, Argument], ...], args: object) -> dict
         raise Refusal("invalid_arguments", args.why)
     if not (type(args) is dict or isinstance(args, Mapping)):
         raise Refusal("invalid_arguments", "the arguments must be an object")
-    values, declared = {}, 0
+    if sum([name in args for name, _ in parameters]) != len(args):
+        names = [name for name, _ in parameters]
+        stray = next(key for key in args if key not in names)
+        shown = ascii(stray[:64]) if isinstance(stray, str) else "a name that is not a string"
+        raise Refusal("invalid_arguments", f"unknown argument {shown}; expected: {', '.join(names) or 'none'}")
+    values = {}
     for name, argument in parameters:
         value = args.get(name)
-        declared += name in args
         if argument.required:
             if value is None:
                 raise Refusal("invalid_arguments", f"{name} is missing; was the call truncated?")
         elif value is None or (isinstance(value, str) and not value and not _means_empty(argument)):
             continue
         values[name] = check(name, value, argument)
-    if declared != len(args):
-        names = [name for name, _ in parameters]
-        stray = next(key for key in args if key not in names)
-        shown = ascii(stray[:64]) if isinstance(stray, str) else "a name that is not a string"
-        raise Refusal("invalid_arguments", f"unknown argument {shown}; expected: {', '.join(names) or 'none'}")
     return values
 
 

@@ -171,3 +171,22 @@ def test_a_diff_that_is_too_slow_to_shorten_is_shown_whole(project):
     project.write("a", "\n".join(old) + "\n")
     pin = project.binder().dispatch("write_repo_file", {"path": "a", "content": "\n".join(new) + "\n"}).approval
     assert [text[1:] for text, _ in preview(Pins().find(pin)) if text[0] in "+ "] == new
+
+
+@pytest.mark.parametrize(
+    ("script", "stays"), [('cat "$1"', False), (': > "$1"; false', False), (': > "$1"', True), ('touch "$1"', True)]
+)
+def test_a_new_file_is_announced_and_stays_only_if_the_tool_made_it(project, script, stays):
+    shown = []
+    policy = APPEND.replace('echo "$1" >> "$2"', f"shift; {script}")
+    binder = project.binder(policy, approver=lambda pin: shown.extend(preview(pin)) or True)
+    result = binder.dispatch("append", {"line": "x", "path": "typo.py"})
+    assert (f"can write: {project.root}/typo.py (a new file)", "yellow") in shown
+    assert ((project.root / "typo.py").exists(), result.receipt["changed"]["created"]) == (stays, ["typo.py"] * stays)
+
+
+def test_a_path_can_be_required_to_exist(project):
+    binder = project.binder(APPEND.replace('access = "write"', 'access = "write", exists = true'))
+    assert binder.dispatch("append", {"line": "x", "path": "a.txt"}).detail == "path: No such file or directory"
+    project.write("a.txt", "")
+    assert binder.dispatch("append", {"line": "x", "path": "a.txt"}).error == "approval_required"

@@ -147,3 +147,11 @@ def test_a_full_disk_is_one_line(project, started):
     with open("/dev/full", "wb") as full:
         process = started("call", "list_repo_dir", "--json", stdout=full, stdin=subprocess.DEVNULL)
     assert (process.wait(30), process.stderr.read()) == (2, b"jailbind: No space left on device\n")
+
+
+def test_a_policy_in_a_folder_above_is_mentioned_and_not_used(project):
+    project.write("jailbind.toml", "version = 1")
+    project.write("src/a.txt", "a\n")
+    words = [*JAILBIND, "call", "list_repo_dir"]
+    done = subprocess.run(words, cwd=project.root / "src", capture_output=True, text=True)
+    assert (done.stdout, f"--workspace {project.root}\n" in done.stderr) == ("a.txt\n", True)

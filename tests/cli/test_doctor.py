@@ -59,7 +59,7 @@ def test_a_policys_tools_are_checked_and_nothing_changes(project):
     done = project.cli("doctor", "--json", "--policy", policy)
     checks = by_name(done.stdout)
     assert done.returncode == 1
-    assert checks["tool absent"]["detail"] == "no-such-program is not installed"
+    assert checks["tool absent"]["detail"] == "no-such-program was not found"
     assert [checks[f"tool {name}"]["status"] for name in ("absent", "lost", "builds")] == ["fail", "fail", "ok"]
     assert (list(project.root.iterdir()), project.root.stat().st_ctime_ns) == ([], before)
 
@@ -124,3 +124,13 @@ def test_what_is_missing_comes_with_its_remedy(monkeypatch):
     old = {"landlock": ((1 << 14) - 1, 0, 0), "listener": False}
     assert "signal scope (Linux 6.12)" in doctor_host.landlock(old).remedy
     assert doctor_host.listener(old).status == "warn"
+
+
+def test_function_tools_are_imported_in_a_jail(project):
+    project.write("helpers.py", "import os\ndef words(): pass\n")
+    targets = {"sound": "helpers:words", "module": "helper:words", "name": "helpers:word", "kind": "helpers:os"}
+    table = 'tools.{} = {{ id = {}, profile = "python", function = "{}" }}\n'
+    policy = project.policy("".join(table.format(name, n, targets[name]) for n, name in enumerate(targets, 1)))
+    checks = by_name(project.cli("doctor", "--json", "--policy", policy).stdout)
+    assert [checks[f"tool {name}"]["status"] for name in targets] == ["ok", "fail", "fail", "fail"]
+    assert not (project.root / "__pycache__").exists()

@@ -167,3 +167,7 @@ def test_hidden_paths_are_refused_by_any_name(project):
     for name in shown:
         assert binder.dispatch("read_repo_file", {"path": name}).stdout == "content", name
     assert binder.dispatch("list_repo_dir", {"path": ".git"}).error == "path_not_allowed"
+
+
+def test_a_misnamed_argument_is_named_rather_than_the_one_it_leaves_missing(project):
+    assert project.binder().dispatch("read_repo_file", {"file": "a"}).detail.startswith("unknown argument 'file'")
