@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # The kernel follows no more in one path.
 MOST_LINKS = 40
+_PATH_MAX = 4096
 
 
 def _base(variable: str, default: str) -> str:
@@ -113,10 +114,13 @@ class Way:
 def follow(path: str) -> Way:
     """Unlike realpath it does not recurse, which a checkout's chain of links could overflow.
 
-    Past the kernel's limit it follows no more links, so the end is one that nothing can open.
+    Past the kernel's limits on links or length it goes no further, so the end is one that nothing can open.
     """
+    if len(path) > _PATH_MAX:
+        return Way(path, [], [])
     real, steps, entries, links = "", path.split("/")[::-1], [], list[str]()
-    while steps:
+    # readlink fails on a longer path, where a link would pass for a folder that `..` leads back out of.
+    while steps and len(os.fsencode(real)) < _PATH_MAX:
         step = steps.pop()
         if step == "..":
             real = real.rpartition("/")[0]

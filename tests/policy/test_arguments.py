@@ -171,3 +171,15 @@ def test_hidden_paths_are_refused_by_any_name(project):
 
 def test_a_misnamed_argument_is_named_rather_than_the_one_it_leaves_missing(project):
     assert project.binder().dispatch("read_repo_file", {"file": "a"}).detail.startswith("unknown argument 'file'")
+
+
+def test_a_link_past_the_longest_path_is_not_taken_for_a_folder(project):
+    """Two short links lead deeper than readlink can look, and a third there leads out."""
+    deep = "/".join(["d" * 250] * 9)
+    for parent in (project.root, project.root / "one"):
+        (parent / deep).mkdir(parents=True)
+        (parent / ("one" if parent == project.root else "two")).symlink_to(deep)
+    (project.root / "one/two/out").symlink_to(project.outside)
+    path = "one/two/out/" + "../" * 19 + "new"
+    result = project.binder(approver=lambda pin: True).dispatch("write_repo_file", {"path": path, "content": "x"})
+    assert (result.error, (project.root / "new").exists()) == ("path_not_allowed", False)
