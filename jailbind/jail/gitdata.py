@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 
 from jailbind import places
+from jailbind.jail.tree import Folder
 from jailbind.places import beneath
 
 CONFIG_NAMES = ("config", "config.worktree")
@@ -22,6 +23,8 @@ _SECTION = re.compile(rb'\s*\[([\w.-]+)(?:\s+"(?:[^"\\]|\\.)*")?\]')
 _ENTRY = re.compile(rb"([A-Za-z][\w-]*)\s*(?:=\s*(.*))?", re.DOTALL)
 _BEFORE_COMMENT = re.compile(rb'(?:[^"#;\\]|\\.|"(?:[^"\\]|\\.)*+")*+', re.DOTALL)
 _STORE_FILE = re.compile(r"--file[= ]\s*(?:'([^']*)'|(\S+))")
+_SSH_KEY = re.compile(r"""(?:\s-i\s*|IdentityFile[= ]\s*)(?:'([^']*)'|([^\s']+))""", re.IGNORECASE)
+_SECRET_FILES = ((b"http", b"cookiefile"), (b"http", b"sslkey"), (b"http", b"sslcert"), (b"user", b"signingkey"))
 _SENSITIVE_KEY = re.compile(rb"token|passw|secret|auth|header|proxy|command|askpass|key$", re.IGNORECASE)
 _URL = re.compile(rb"(?<=://)\S*")
 _QUERY = re.compile(rb'\?[^"]*')
@@ -87,38 +90,68 @@ def values(config: bytes, sections: tuple[bytes, ...], key: bytes) -> list[str]:
     return [os.fsdecode((e[2] or b"").replace(b'\\"', b"'").replace(b'"', b"")) for e in entries if e[1].lower() == key]
 
 
-def _located(base: str, path: str) -> str:
-    return places.resolve(os.path.join(base, os.path.expanduser(path.replace("\0", ""))))
+def _joined(base: str, path: str) -> str:
+    return os.path.join(base, os.path.expanduser(path.replace("\0", "")))
+
+
+def _secret_names(config: bytes) -> list[str]:
+    names = [name for section, key in _SECRET_FILES for name in values(config, (section,), key)]
+    for section, key, option in ((b"credential", b"helper", _STORE_FILE), (b"core", b"sshcommand", _SSH_KEY)):
+        names += [quoted or bare for line in values(config, (section,), key) for quoted, bare in option.findall(line)]
+    return [name for name in names if not name.endswith(".pub")]
+
+
+def _work_trees(folder: str, config: bytes) -> list[str]:
+    """Each folder where git runs with this configuration, and so where a relative name in it can lie."""
+    linked = [f"{folder}/worktrees/{name}" for name in Folder(f"{folder}/worktrees").folders]
+    dot_gits = filter(None, (_named_in(f"{data}/gitdir") for data in (folder, *linked)))
+    named = (_joined(folder, tree) for tree in values(config, (b"core",), b"worktree"))
+    return [os.path.dirname(folder), *map(os.path.dirname, dot_gits), *named]
 
 
 def named_files(folder: str, config: bytes) -> dict[str, bool]:
-    """The files that a git folder's configuration leads to, each with whether it could hold a credential."""
+    """The files that a git folder's configuration leads to, each with whether it could hold a credential.
+
+    They are unresolved, so that the links on the way to them can be protected too.
+    """
     found: dict[str, bool] = {}
-    waiting = [(folder, config)]
+    secrets, waiting, seen = [], [(folder, config)], set()
     while waiting:
-        base, config = waiting.pop()
-        stores = filter(None, map(_STORE_FILE.search, values(config, (b"credential",), b"helper")))
-        secrets = [store[1] or store[2] or "" for store in stores]
-        secrets += [*values(config, (b"http",), b"cookiefile"), *values(config, (b"http",), b"sslkey")]
-        found.update((_located(os.path.dirname(folder), path), True) for path in secrets)
-        for include in values(config, (b"include", b"includeif"), b"path"):
-            if (file := _located(base, include)) not in found:
-                content = read_small(file)
-                found[file] = content is None or without_credentials(content) is not None
-                waiting.append((os.path.dirname(file), content or b""))
+        base, text = waiting.pop()
+        secrets += _secret_names(text)
+        for include in values(text, (b"include", b"includeif"), b"path"):
+            content = read_small(file := _joined(base, include))
+            found[file] = content is None or without_credentials(content) is not None
+            if (place := (places.resolve(os.path.dirname(file)), os.path.basename(file))) not in seen:
+                seen.add(place)
+                waiting.append((place[0], content or b""))
+    for tree in _work_trees(folder, config) if secrets else ():
+        found.update((_joined(tree, name), True) for name in secrets)
     return {file: secret for file, secret in found.items() if not os.path.isdir(file)}
 
 
-def _pointer(path: str, prefix: bytes = b"") -> str | None:
+def _named_in(path: str, prefix: bytes = b"") -> str | None:
     content = read_small(path, 4096)
     if not content or not content.startswith(prefix):
         return None
-    return _located(os.path.dirname(path), os.fsdecode(content[len(prefix) :].strip()))
+    return _joined(os.path.dirname(path), os.fsdecode(content[len(prefix) :].strip()))
+
+
+def _pointer(path: str, prefix: bytes = b"") -> str | None:
+    named = _named_in(path, prefix)
+    return named and places.resolve(named)
 
 
 def linked_folder(dot_git: str) -> str | None:
     """Where a `.git` file says that its data is."""
     return _pointer(dot_git, b"gitdir:")
+
+
+def data_folders(dot_git: str) -> list[str]:
+    """The git folders that a `.git` file leads to, unresolved: its own, and the one that worktrees share."""
+    own = _named_in(dot_git, b"gitdir:")
+    folders = (own, own and _named_in(f"{own}/commondir"))
+    return [folder for folder in folders if folder and os.path.isfile(f"{folder}/HEAD")]
 
 
 def outside_data(workspace: str) -> str | None:
@@ -134,10 +167,11 @@ def outside_data(workspace: str) -> str | None:
         is_git = os.path.dirname(folder) == f"{common}/worktrees" and os.path.isdir(f"{common}/objects")
         return common if is_git and _pointer(f"{folder}/commondir") == common else None
     trees = values(read_small(f"{folder}/config") or b"", (b"core",), b"worktree")
-    return folder if trees and _located(folder, trees[-1]) == workspace else None
+    return folder if trees and places.resolve(_joined(folder, trees[-1])) == workspace else None
 
 
 def own_entries(folder: str) -> list[str]:
     """What is git's own in one of its folders. People keep whole worktrees inside a bare repository."""
-    entries = (f"{folder}/{name}" for name in os.listdir(folder) if _OWN_ENTRY(name))
+    listing = Folder(folder)
+    entries = (f"{folder}/{name}" for name in (*listing.files, *listing.folders, *listing.links) if _OWN_ENTRY(name))
     return [entry for entry in entries if not os.path.lexists(f"{entry}/.git")]

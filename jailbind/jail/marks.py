@@ -8,7 +8,7 @@ from jailbind.jail import gitdata
 from jailbind.jail.programs import Stamp, stamp
 from jailbind.jail.secrets import Secrecy, enters_git, is_protected_name, is_template
 from jailbind.jail.tree import Folder, Tree
-from jailbind.places import beneath, follow, resolve
+from jailbind.places import beneath, follow
 
 
 def _shared_inodes(paths: Iterable[str]) -> set[int]:
@@ -117,15 +117,17 @@ class Marks:
             folder.memo["protected"] = list(filter(is_protected_name, (*folder.files, *folder.folders, *folder.links)))
         for name in folder.memo["protected"]:
             self.protected.add(self._protect_way(entry := f"{path}/{name}"))
-            data = gitdata.linked_folder(self._consult(entry)) if name == ".git" and name in folder.files else None
-            if data and os.path.isfile(f"{data}/HEAD"):
-                self.protected.add(data)
+            for named in gitdata.data_folders(self._consult(entry)) if name == ".git" and name in folder.files else ():
+                data = self._protect_way(named)
+                self.protected.update(gitdata.own_entries(data) if beneath(path, data) else [data])
 
     def _mark_git_folder(self, path: str, folder: Folder) -> None:
         if "objects" in folder.folders and not beneath(self._root, path):
             self.git_folders.add(path)
         for name in _names(folder).intersection(gitdata.CONFIG_NAMES):
-            file = self._consult(resolve(f"{path}/{name}"))
+            file = self._protect_way(self._consult(f"{path}/{name}"))
+            if name in folder.links:
+                self.protected.add(file)
             config = gitdata.read_small(file)
             stand_in = b"" if config is None else gitdata.without_credentials(config)
             if stand_in is not None and file not in self.hidden and os.path.isfile(file):
@@ -134,9 +136,9 @@ class Marks:
                 self.stand_ins[file] = stand_in if name in folder.files else b""
             for named, secret in gitdata.named_files(path, config or b"").items():
                 # Also one that does not exist, or a tool could supply it.
-                self.protected.add(self._consult(named))
-                if secret and os.path.isfile(named):
-                    self.hidden.add(named)
+                self.protected.add(end := self._protect_way(self._consult(named)))
+                if secret and os.path.isfile(end):
+                    self.hidden.add(end)
 
     def _names_of(self, inodes: set[int]) -> list[str]:
         return [

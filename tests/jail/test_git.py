@@ -1,6 +1,7 @@
 """A token in git's configuration reaches no tool, git keeps working, and a .git file opens nothing else."""
 
 import shutil
+import tracemalloc
 
 import pytest
 from jail.probing import LISTENER, check, policy_for
@@ -156,3 +157,59 @@ def test_no_spelling_of_a_credential_is_left_in_a_stand_in(config):
 def test_a_config_without_credentials_needs_no_stand_in():
     config = b'[core]\n\tcommentChar = "#"\n[remote "o"]\n\turl = ssh://git@example.invalid/a\n\n[branch "a#b"]\n'
     assert gitdata.without_credentials(config) is None
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        ("credential.helper", "store --file=kept"),
+        ("core.sshCommand", "ssh -i ./kept -F none"),
+        ("core.sshCommand", "ssh -o IdentityFile=kept"),
+        ("user.signingKey", "./kept"),
+    ],
+)
+@pytest.mark.parametrize("tree", [".", "linked", "lib"])
+def test_a_secret_that_the_config_names_is_hidden_in_each_work_tree(repository, setting, tree):
+    repository.git("worktree", "add", "-q", "linked")
+    repository.git("clone", "-q", ".", repository.outside / "lib")
+    repository.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", repository.outside / "lib")
+    repository.write(f"{tree}/kept", TOKEN)
+    binder = repository.binder()
+    assert binder.dispatch("read_repo_file", {"path": f"{tree}/kept"}).stdout == TOKEN
+    repository.git("-C", tree, "config", *setting)
+    assert binder.dispatch("read_repo_file", {"path": f"{tree}/kept"}).error == "path_not_allowed"
+    result = binder.dispatch("search_repo", {"pattern": TOKEN})
+    assert (result.exit_code, result.stdout, result.stderr) == (1, "", "")
+
+
+WRITING = 'extends = "python"\nwrite = ["{workspace}"]'
+
+
+def test_the_links_to_what_the_config_names_are_protected(repository):
+    for name, setting in {"more": ("include.path", "../a/more"), "jar": ("http.cookieFile", "b/jar")}.items():
+        repository.write(f"real/{name}", "")
+        link = repository.root / setting[1].removeprefix("../")
+        link.parent.mkdir()
+        link.symlink_to(f"../real/{name}")
+        repository.git("config", *setting)
+    check(repository, {"os.unlink('a/more')": "EACCES", "os.unlink('b/jar')": "EACCES"}, profile=WRITING)
+
+
+@pytest.mark.parametrize("tree", ["main", "bare.git/main"])
+def test_a_bare_repository_that_has_a_worktree_is_protected(repository, tree):
+    repository.git("clone", "-q", "--bare", ".", "bare.git")
+    repository.git("-C", "bare.git", "worktree", "add", "-q", repository.root / tree)
+    expected = {"write('bare.git/config')": "EACCES", "write('bare.git/hooks/pre-commit')": "EACCES"}
+    check(repository, expected | {f"write('{tree}/a.txt')": "ok"}, profile=WRITING)
+
+
+def test_an_endless_include_path_costs_little_memory(project):
+    project.write("x/HEAD", "")
+    project.write("x/config", "[include]\npath = " + "a/" * 10_000)
+    binder = project.binder()
+    tracemalloc.start()
+    try:
+        binder.check("read_repo_file", {"path": "x/HEAD"})
+        assert tracemalloc.get_traced_memory()[1] < 20 << 20
+    finally:
+        tracemalloc.stop()
