@@ -59,4 +59,6 @@ class Result:
             refusal,
         ]
         *before, last = [part for part in parts if part] or ["[no output]"]
-        return "".join(part if part.endswith("\n") else f"{part}\n" for part in before) + last
+        text = "".join(part if part.endswith("\n") else f"{part}\n" for part in before) + last
+        # A file's name need not be UTF-8, and a provider's client cannot send what that decodes to.
+        return text.encode(errors="backslashreplace").decode()

@@ -6,12 +6,12 @@ import stat
 from jailbind import places
 from jailbind.approvals.change import LARGEST_CHANGE, Change, digest, read_file
 from jailbind.errors import Refusal
-from jailbind.jail import changes
+from jailbind.jail.changes import Snapshot, snapshot
 from jailbind.jail.jail import Ticket
 from jailbind.text import printable
 
 
-def _is_by_product(path: str, after: changes.Snapshot, root: str) -> bool:
+def _is_by_product(path: str, after: Snapshot, root: str) -> bool:
     """Caches that tools leave wherever they run. They are not what the tool was run for."""
     while (path := os.path.dirname(path)) != root:
         if os.path.basename(path) in ("__pycache__", "node_modules") or f"{path}/CACHEDIR.TAG" in after:
@@ -39,8 +39,8 @@ class Stage:
         # The workspace's own files as the tool starts, to tell its changes from a person's meanwhile.
         self._originals = {path: self._original(path) for path in self._before if self._is_true_copy(path)}
 
-    def _snapshot(self, settle: bool) -> changes.Snapshot:
-        if (found := changes.snapshot([self._copy], settle)) is None:
+    def _snapshot(self, settle: bool) -> Snapshot:
+        if (found := snapshot([self._copy], settle)) is None:
             raise Refusal("path_not_allowed", "a folder in the copy cannot be listed, so its changes cannot be told")
         return found
 
@@ -55,21 +55,31 @@ class Stage:
     def changes(self) -> list[Change]:
         """Raises Refusal if any one of them could not be made: half of a tool's work is no result."""
         after = self._snapshot(settle=False)
+        paths = self._before.keys() | after.keys()
+        touched = {path for path in paths if not path.endswith("/") and self._before.get(path) != after.get(path)}
+        incidental = {path for path in touched if self._is_incidental(path, after)}
+        if any(path not in after and self._original(path) for path in touched - incidental):
+            # A deletion may be half of a move, and leaving out the other half would lose the file.
+            incidental = {path for path in incidental if path not in after or not os.path.isfile(path)}
         found, size = [], 0
-        for path in sorted(self._before.keys() | after.keys()):
-            if path.endswith("/") or self._before.get(path) == after.get(path):
-                continue
-            if not _is_by_product(path, after, self._copy) and (change := self._change(path, path in after)):
+        for path in sorted(touched - incidental):
+            if change := self._change(path, path in after):
                 found.append(change)
                 if (size := size + len(change.content or b"")) > LARGEST_CHANGE:
                     raise Refusal("invalid_arguments", f"the changes are larger than {LARGEST_CHANGE >> 20} MiB")
         return found
 
+    def _is_incidental(self, path: str, after: Snapshot) -> bool:
+        if _is_by_product(path, after, self._copy):
+            return True
+        new = _status(path) if path in after and not self._original(path) else None
+        return new is not None and self._is_build_output(path[len(self._copy) + 1 :], new.st_mode)
+
     def _change(self, path: str, exists: bool) -> Change | None:
         name = path[len(self._copy) + 1 :]
         real = f"{self._root}/{name}"
         old, new = _status(real), _status(path) if exists else None
-        if not old and (not new or self._is_build_output(name, new.st_mode)):
+        if not (old or new):
             return None
         if places.resolve(real) != real or not all(stat.S_ISREG(each.st_mode) for each in (old, new) if each):
             raise Refusal("path_not_allowed", f"the tool changed {printable(name)}, which is not a regular file")

@@ -102,3 +102,11 @@ def test_a_failure_or_no_change_asks_for_nothing(project, tool, script):
 def test_a_tool_that_reaches_beyond_its_copy_is_pinned_before_it_runs(project, tool):
     result = tool(f"touch {project.outside}/x", grants=f'write = ["{project.outside}"]').dispatch("format")
     assert (result.error, result.outcome, os.listdir(project.outside)) == ("approval_required", None, [])
+
+
+@pytest.mark.parametrize("folder", ["build", "node_modules", "scripts"])
+def test_a_file_that_is_moved_among_build_output_is_not_lost(project, tool, folder):
+    script = f"mkdir {folder}; sed s/old/new/ a.txt > {folder}/b; chmod +x {folder}/b"
+    options = {"keys": 'gate = "open"', "grants": 'cache = true\nkeep = ["build", "@executables"]'}
+    assert tool(script + "; rm a.txt", **options).dispatch("format").ok
+    assert (contents(project)[f"{folder}/b"], "a.txt" in contents(project)) == ("new\n", False)

@@ -174,3 +174,10 @@ def test_a_deep_write_that_fails_spoils_no_later_one(project, binder, monkeypatc
         failed = binder.dispatch("write_repo_file", {"path": "a/" * 1200 + "x" * 300, "content": ""})
     assert (failed.error, failed.receipt["error"], names(project.root)) == ("write_failed", "write_failed", [])
     assert binder.dispatch("write_repo_file", {"path": "b", "content": ""}).ok
+
+
+def test_a_name_that_is_not_utf8_reaches_the_model_as_text(project):
+    (project.root / "\udcff").mkdir()
+    (project.root / "link").symlink_to("\udcff")
+    result = project.binder(approver=lambda pin: True).dispatch("write_repo_file", {"path": "link/f", "content": "x"})
+    assert result.for_model().encode() == b"[created \\udcff/f]"
