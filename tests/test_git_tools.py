@@ -1,6 +1,13 @@
 """The default policy's search and git tools."""
 
+import fnmatch
+import re
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jailbind.jail import secrets
 
 CALLS = [
     ("search_repo", {"pattern": "MARK"}),
@@ -81,3 +88,47 @@ def test_status_diff_and_log(repository):
 @pytest.mark.parametrize("revision", ["--output=x", "HEAD:.env", "-p", "a b"])
 def test_a_revision_is_only_a_revision(repository, revision):
     assert repository.binder().dispatch("git_diff", {"revision": revision}).error == "invalid_arguments"
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.from_regex(re.compile(secrets._NAME, re.VERBOSE), fullmatch=True))
+def test_gits_patterns_cover_every_secret_name(name):
+    assert any(fnmatch.fnmatchcase(name, glob) for glob in secrets.NAME_GLOBS)
+
+
+def test_a_stash_shows_no_secret(repository):
+    for name in (".env-prod", ".env_local", ".envrc.local", "id_rsa_work", "k.ppk", "Prod.ENV"):
+        repository.write(name, "MARK secret\n")
+    repository.write("new.txt", "MARK plain\n")
+    repository.git("stash", "-uq")
+    assert repository.git("diff", "HEAD..stash^3").count("+MARK secret") == 7
+    shown = repository.binder().dispatch("git_diff", {"revision": "HEAD..stash^3"}).stdout
+    assert "MARK plain" in shown and "secret" not in shown
+
+
+@pytest.mark.parametrize("name", ["com.acme.env/A.java", ".env.d/notes", "id_rsa_test.go", "ID_RSA.pub", ".envrc.md"])
+@pytest.mark.parametrize(("intent", "args"), CALLS[:5])
+def test_a_name_that_is_only_like_a_secrets_is_shown(repository, name, intent, args):
+    repository.write(name, "MARK one\n")
+    repository.write("com.acme.env/key", "MARK secret\n")
+    repository.write("com.acme.env/key.pub", "public\n")
+    repository.git("add", ".")
+    repository.git("commit", "-qm", "Third")
+    repository.write(name, "MARK two\n")
+    result = repository.binder().dispatch(intent, args)
+    assert (name in result.stdout, "secret" in result.stdout, result.stderr) == (True, False, "")
+
+
+def test_ignored_files_are_searched_on_request(repository):
+    repository.write(".git/info/exclude", "mine.txt\n")
+    repository.write("mine.txt", "MARK\n")
+    binder = repository.binder()
+    found = [binder.dispatch("search_repo", {"pattern": "^MARK$", "include_ignored": on}) for on in (False, True)]
+    assert [result.stdout for result in found] == ["", "ignored/out.txt:1:MARK\nmine.txt:1:MARK\n"]
+
+
+def test_searching_needs_no_git_data_that_it_can_reach(project):
+    project.git("init", "-q", "--separate-git-dir", project.outside / "data")
+    project.write("a.txt", "word\n")
+    result = project.binder().dispatch("search_repo", {"pattern": "word"})
+    assert (result.stdout, result.stderr) == ("a.txt:1:word\n", "")

@@ -1,6 +1,8 @@
 """Pathspecs that keep git away from every hidden file, and from those that only its history has."""
 
+import fnmatch
 import re
+from collections.abc import Callable, Iterable
 
 from jailbind.jail import secrets
 from jailbind.jail.marks import Marks
@@ -21,9 +23,9 @@ def _all_but(words: set[str]) -> list[list[str]]:
     return found
 
 
-def _sparing(glob: str, shown: list[str]) -> list[str]:
-    """What `glob` matches, less the files that are shown. git cannot take back part of an exclusion."""
-    if not (spared := list(filter(secrets.compile_globs([glob]).fullmatch, shown))):
+def _sparing(glob: str, spared: list[str]) -> list[str]:
+    """What `glob` matches, less these files. git cannot take back part of an exclusion."""
+    if not spared:
         return [glob]
     names = sorted(filter(_PLAIN, {path.rpartition("/")[2] for path in spared}))[:_MOST_SPARED]
     if glob.endswith("*") and _PLAIN(start := glob[:-1]):
@@ -35,25 +37,43 @@ def _sparing(glob: str, shown: list[str]) -> list[str]:
     return []
 
 
+def _by_name(globs: Iterable[str]) -> Callable[[str], object]:
+    """Matches a path by its last part alone, in any case: a folder named like a secret hides nothing."""
+    match = re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)", re.IGNORECASE | re.ASCII).match
+    return lambda path: match(path.rpartition("/")[2])
+
+
+def _by_path(globs: Iterable[str]) -> Callable[[str], object]:
+    return secrets.compile_globs(globs).fullmatch
+
+
+def _shown(root: str, marks: Marks, profile: Profile) -> list[str]:
+    """The files that are not hidden, although a pattern may match them."""
+    suspect, found = _by_name(secrets.NAME_GLOBS), []
+    for path, folder in marks.folders.items():
+        if "suspect" not in folder.memo:
+            folder.memo["suspect"] = list(filter(suspect, folder.files))
+        found += [f"{path}/{name}" for name in (folder.files if profile.reveal else folder.memo["suspect"])]
+    return [path[len(root) + 1 :] for path in found if beneath(path, root) and path not in marks.hidden]
+
+
 def pathspecs(root: str, marks: Marks, profile: Profile, cwd: str, history: bool) -> list[str]:
-    hidden = marks.hidden
-    shown = [
-        f"{path}/{name}"[len(root) + 1 :]
-        for path, folder in marks.folders.items()
-        if beneath(path, root)
-        for name in folder.files
-        if (".env" in name or profile.reveal) and f"{path}/{name}" not in hidden
+    shown = _shown(root, marks, profile)
+    found = sorted(path[len(root) + 1 :] for path in marks.hidden if beneath(path, root))
+    names = [
+        part
+        for glob in secrets.NAME_GLOBS
+        for part in _sparing(glob, [path.lower() for path in filter(_by_name([glob]), shown)])
     ]
-    globs = [
-        secrets.anchored(part) for glob in (*secrets.COMMON_GLOBS, *profile.hide) for part in _sparing(glob, shown)
-    ]
-    found = sorted(path[len(root) + 1 :] for path in hidden if beneath(path, root))
+    paths = [part for glob in (".ssh", *profile.hide) for part in _sparing(glob, list(filter(_by_path([glob]), shown)))]
     if not history:
         # git tries every pattern on every file, which adds a quarter to a search.
-        globs = [glob for glob in globs if any(map(secrets.compile_globs([glob]).fullmatch, found))]
-    matched = secrets.compile_globs(globs).fullmatch
+        names = [glob for glob in names if any(map(_by_name([glob]), found))]
+        paths = [glob for glob in paths if any(map(_by_path([glob]), found))]
+    covered = _by_name(names), _by_path(paths), secrets.enters_git
     up = "../" * cwd[len(root) :].count("/")
     return [
-        *(f":(exclude,glob){up}{glob}{tail}" for glob in globs for tail in ("", "/**")),
-        *(f":(exclude,literal){up}{path}" for path in found if not (matched(path) or secrets.enters_git(path))),
+        *(f":(exclude,glob,icase){up}**/{glob}" for glob in names),
+        *(f":(exclude,glob){up}{secrets.anchored(glob)}{tail}" for glob in paths for tail in ("", "/**")),
+        *(f":(exclude,literal){up}{path}" for path in found if not any(covers(path) for covers in covered)),
     ]

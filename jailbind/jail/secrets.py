@@ -6,28 +6,22 @@ from collections.abc import Collection, Iterable
 
 _KIND = r"(?:example|sample|template|tmpl|tpl|dist|defaults|schema)"
 is_template = re.compile(rf".*\.env(?:[._-].*)?[._-]{_KIND}|(?:.*[._-])?{_KIND}\.env", re.IGNORECASE).fullmatch
-_SECRET = re.compile(
-    r"""
-      (?:\.env(?:[._~-].*)?|.+\.env)
+_NAME = r"""
+      \.env(?:[._~-].*)? | .+\.env
     | \.envrc(?:\.local|\.private)? | \.npmrc | \.pypirc | [._]netrc | \.git-credentials
-    | id_(?:rsa|dsa|ecdsa|ed25519)(?:[_-][^.]*|\d+)?(?:\.(?:bak|key|old|pem))?
+    | id_(?:rsa|dsa|ecdsa|ed25519)(?:[_-][^.]*|\d+)?(?:\.(?:key|pem))?
     | ssh_host_\w+_key | .+\.ppk
-    """,
+"""
+# With the copies that editors and people leave beside them.
+_SECRET = re.compile(
+    rf"(?:{_NAME}) | [.\#]?(?:{_NAME})(?:[~\#]|\.(?:bak|backup|old|orig|save|sw[a-p]))",
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
-# The commonest of the names above, for git, which also knows files that are no longer on disk.
-COMMON_GLOBS: tuple[str, ...] = (
-    ".env",
-    ".env.*",
-    "*.env",
-    ".envrc",
-    ".npmrc",
-    ".pypirc",
-    ".netrc",
-    ".git-credentials",
-    ".ssh",
-)
-COMMON_GLOBS += ("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519")
+# They cover _NAME, for git, which also knows files that are no longer on disk.
+NAME_GLOBS = """
+    .env .env.* .env_* .env-* .env~* *.env .envrc* .npmrc* .pypirc* .netrc* _netrc .git-credentials*
+    id_rsa* id_dsa* id_ecdsa* id_ed25519* ssh_host_*_key *.ppk
+""".split()
 
 # Without regard to case, for file systems that have none.
 is_protected_name = re.compile(r"\.git|jailbind\.toml", re.IGNORECASE).fullmatch

@@ -11,8 +11,18 @@ from jailbind.kernel import inotify
 SECRETS = [
     *(".env", ".env.local", "prod.env", ".ENV", ".envrc", ".npmrc", ".pypirc", ".netrc", ".git-credentials"),
     *("id_rsa", "keys/id_ed25519", "keys/deploy", ".ssh/anything", "a/b/c/d/e/f/.env", "node_modules/x/.npmrc"),
+    *("prod.env~", ".prod.env.swp", "#.env#", ".npmrc.bak", "id_rsa.old"),
 ]
-PLAIN = [".env.example", ".env.sample", "example.env", "environment.py", "keys/deploy.pub", "a/b/c/d/e/f/note"]
+PLAIN = [
+    ".env.example",
+    ".env.sample",
+    "example.env",
+    "environment.py",
+    "app.env.ts",
+    "note.bak",
+    "keys/deploy.pub",
+    "a/b/c/d/e/f/note",
+]
 # Prints each file that it can read.
 SHOW_ALL = ["sh", "-c", "cat .env * */* */.env */*/.env 2>/dev/null; true"]
 
