@@ -68,6 +68,12 @@ def workspaces(base):
         }
         del contenders["sandlock"]  # It takes over ten times as long.
         report("a search of 100,000 files", interleave(contenders, 15), "subprocess.run, no jail")
+        git = ["git", "-C", large, "-c", "user.name=bench", "-c", "user.email=bench@example.invalid", "-c", "gc.auto=0"]
+        for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
+            subprocess.run([*git, *words], check=True)
+        for intent, words in (("git_status", ["status", "-sb"]), ("git_diff", ["diff", "HEAD"])):
+            bare = expecting(0, lambda words=words: subprocess.run([*git, *words], capture_output=True).returncode)
+            report(intent, interleave({"jailbind": succeeding(many, intent), "no jail": bare}, 9), "no jail")
 
 
 def policies(base):

@@ -180,6 +180,7 @@ def test_a_link_past_the_longest_path_is_not_taken_for_a_folder(project):
         (parent / deep).mkdir(parents=True)
         (parent / ("one" if parent == project.root else "two")).symlink_to(deep)
     (project.root / "one/two/out").symlink_to(project.outside)
-    path = "one/two/out/" + "../" * 19 + "new"
-    result = project.binder(approver=lambda pin: True).dispatch("write_repo_file", {"path": path, "content": "x"})
-    assert (result.error, (project.root / "new").exists()) == ("path_not_allowed", False)
+    (project.root / "back").symlink_to("one/two/out" + "/.." * 19)
+    binder = project.binder(approver=lambda pin: True)
+    result = binder.dispatch("write_repo_file", {"path": "back/misplaced", "content": "x"})
+    assert (result.error, (project.root / "misplaced").exists()) == ("path_not_allowed", False)
