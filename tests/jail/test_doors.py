@@ -212,8 +212,10 @@ def test_a_tool_has_no_capabilities_and_can_gain_none(project):
     assert {status[f"Cap{kind}"] for kind in ("Inh", "Prm", "Eff", "Amb")} == {"0" * 16}
     assert (status["NoNewPrivs"], status["Seccomp"], status["SigBlk"]) == ("1", "2", "0" * 16)
     assert int(status["SigIgn"], 16) & 0x7FFFFFFF == 0
-    control = dict(line.split(":\t") for line in project.unjailed(["sh", "-c", script]).stdout.splitlines())
-    assert int(control["CapEff"], 16) if os.geteuid() == 0 else int(control["CapBnd"], 16)
+    # Without the jail it keeps whatever the caller holds, which for root is all of them.
+    with open("/proc/self/status") as own:
+        held = next(line for line in own if line.startswith("CapEff:"))
+    assert held in project.unjailed(["sh", "-c", script]).stdout
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="only x86_64 takes another ABI's calls by their number")
