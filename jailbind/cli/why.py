@@ -64,11 +64,7 @@ def run(args: argparse.Namespace) -> int:
     if proposed:
         print("\nNothing has been changed. To permit what is not marked DANGER, add this to the profile:")
         if subject.profile.name in shipped_profiles():
-            proposed = [
-                "[profiles.NAME]  # then use NAME as the profile",
-                f'extends = "{subject.profile.name}"',
-                *proposed,
-            ]
+            proposed[:0] = "[profiles.NAME]  # then use NAME as the profile", f'extends = "{subject.profile.name}"'
         for line in proposed:
             print(paint(f"  {line}", "cyan"))
     for caveat in caveats:

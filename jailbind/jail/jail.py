@@ -181,11 +181,8 @@ class Ticket:
         seen = _observation(message)
         self._exited = seen.outcome == "exited"
         for path in self._placeholders:
-            if (
-                os.path.isfile(path)
-                and not os.path.getsize(path)
-                and (seen.exit_code != 0 or not os.path.getmtime(path))
-            ):
+            is_empty = os.path.isfile(path) and not os.path.getsize(path)
+            if is_empty and (seen.exit_code != 0 or not os.path.getmtime(path)):
                 os.unlink(path)
         return seen
 
