@@ -105,27 +105,28 @@ def remembered(kind: str, key: str, make: "Callable[[], T]", codec: "ModuleType"
 
 
 class Way:
-    """Where an absolute path leads, with every entry and every link that it passes."""
+    """Where an absolute path leads, with every link that it passes."""
 
-    def __init__(self, end: str, entries: list[str], links: list[str]) -> None:
-        self.end, self.entries, self.links = end, entries, links
+    def __init__(self, end: str, links: list[str]) -> None:
+        self.end, self.links = end, links
 
 
-def follow(path: str) -> Way:
+def follow(path: str, stop_in: str | None = None) -> Way:
     """Unlike realpath it does not recurse, which a checkout's chain of links could overflow.
 
     Past the kernel's limits on links or length it goes no further, so the end is one that nothing can open.
+    It also ends as soon as it enters the folder `stop_in`.
     """
-    if len(path) > _PATH_MAX:
-        return Way(path, [], [])
-    real, steps, entries, links = "", path.split("/")[::-1], [], list[str]()
+    real, steps, links = "", path.split("/")[::-1], list[str]()
     # readlink fails on a longer path, where a link would pass for a folder that `..` leads back out of.
     while steps and len(os.fsencode(real)) < _PATH_MAX:
         step = steps.pop()
         if step == "..":
             real = real.rpartition("/")[0]
         elif step not in ("", "."):
-            entries.append(entry := f"{real}/{step}")
+            entry = f"{real}/{step}"
+            if stop_in and beneath(entry, stop_in):
+                return Way(entry, links)
             try:
                 target = os.readlink(entry)
             except OSError:
@@ -136,7 +137,7 @@ def follow(path: str) -> Way:
                 links.append(entry)
                 real = "" if target.startswith("/") else real
                 steps += target.split("/")[::-1]
-    return Way(real or "/", entries, links)
+    return Way(real or "/", links)
 
 
 def resolve(path: str) -> str:

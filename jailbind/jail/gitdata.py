@@ -6,10 +6,12 @@ import stat
 from collections.abc import Iterator
 
 from jailbind import places
+from jailbind.errors import JailUnavailable
 from jailbind.jail.tree import Folder
 from jailbind.places import beneath
 
 CONFIG_NAMES = ("config", "config.worktree")
+_MOST_SECRETS = 10_000
 
 # Whatever is not listed could hold a credential: http, credential, url, sendemail, an include, a vendor's own.
 _PLAIN_SECTIONS = frozenset(
@@ -101,12 +103,17 @@ def _secret_names(config: bytes) -> list[str]:
     return [name for name in names if not name.endswith(".pub")]
 
 
+def _named_tree(folder: str, config: bytes) -> str | None:
+    """core.worktree, of which git takes the last."""
+    trees = values(config, (b"core",), b"worktree")
+    return _joined(folder, trees[-1]) if trees else None
+
+
 def _work_trees(folder: str, config: bytes) -> list[str]:
     """Each folder where git runs with this configuration, and so where a relative name in it can lie."""
     linked = [f"{folder}/worktrees/{name}" for name in Folder(f"{folder}/worktrees").folders]
     dot_gits = filter(None, (_named_in(f"{data}/gitdir") for data in (folder, *linked)))
-    named = (_joined(folder, tree) for tree in values(config, (b"core",), b"worktree"))
-    return [os.path.dirname(folder), *map(os.path.dirname, dot_gits), *named]
+    return [os.path.dirname(folder), *map(os.path.dirname, dot_gits), *filter(None, [_named_tree(folder, config)])]
 
 
 def named_files(folder: str, config: bytes) -> dict[str, bool]:
@@ -115,18 +122,24 @@ def named_files(folder: str, config: bytes) -> dict[str, bool]:
     They are unresolved, so that the links on the way to them can be protected too.
     """
     found: dict[str, bool] = {}
-    secrets, waiting, seen = [], [(folder, config)], set()
+    # By the including folder too, since that is where the file's own includes are looked for.
+    read: dict[tuple[str, str], bool] = {}
+    secrets, waiting = [], [(folder, config)]
     while waiting:
         base, text = waiting.pop()
         secrets += _secret_names(text)
         for include in values(text, (b"include", b"includeif"), b"path"):
-            content = read_small(file := _joined(base, include))
-            found[file] = content is None or without_credentials(content) is not None
-            if (place := (places.resolve(os.path.dirname(file)), os.path.basename(file))) not in seen:
-                seen.add(place)
+            file = _joined(base, include)
+            if (place := (places.resolve(os.path.dirname(file)), places.resolve(file))) not in read:
+                content = read_small(file)
+                read[place] = content is None or without_credentials(content) is not None
                 waiting.append((place[0], content or b""))
-    for tree in _work_trees(folder, config) if secrets else ():
-        found.update((_joined(tree, name), True) for name in secrets)
+            found[file] = read[place]
+    trees = _work_trees(folder, config) if secrets else []
+    # A checkout can supply both factors.
+    if len(trees) * len(secrets) > _MOST_SECRETS:
+        raise JailUnavailable(f"a git configuration names more than {_MOST_SECRETS} secret files in its work trees")
+    found.update((_joined(tree, name), True) for tree in trees for name in secrets)
     return {file: secret for file, secret in found.items() if not os.path.isdir(file)}
 
 
@@ -166,8 +179,8 @@ def outside_data(workspace: str) -> str | None:
         common = os.path.dirname(os.path.dirname(folder))
         is_git = os.path.dirname(folder) == f"{common}/worktrees" and os.path.isdir(f"{common}/objects")
         return common if is_git and _pointer(f"{folder}/commondir") == common else None
-    trees = values(read_small(f"{folder}/config") or b"", (b"core",), b"worktree")
-    return folder if trees and places.resolve(_joined(folder, trees[-1])) == workspace else None
+    tree = _named_tree(folder, read_small(f"{folder}/config") or b"")
+    return folder if tree and places.resolve(tree) == workspace else None
 
 
 def own_entries(folder: str) -> list[str]:

@@ -40,8 +40,8 @@ def resolve_outside(path: str, workspace: str) -> str | None:
 
     Link by link, because a chain can enter the workspace and leave it again.
     """
-    way = follow(path)
-    return None if len(way.links) > MOST_LINKS or any(beneath(entry, workspace) for entry in way.entries) else way.end
+    way = follow(path, stop_in=workspace)
+    return None if len(way.links) > MOST_LINKS or beneath(way.end, workspace) else way.end
 
 
 def on_path(names: tuple[str, ...], workspace: str) -> Iterator[str]:

@@ -6,7 +6,8 @@ import tracemalloc
 import pytest
 from jail.probing import LISTENER, check, policy_for
 
-from jailbind.jail import gitdata
+from jailbind import places
+from jailbind.jail import gitdata, programs
 
 TOKEN = "dummy0token"
 HEADER = f'[http "https://example.invalid/"]\n\textraheader = AUTHORIZATION: basic {TOKEN}\n'
@@ -203,9 +204,18 @@ def test_a_bare_repository_that_has_a_worktree_is_protected(repository, tree):
     check(repository, expected | {f"write('{tree}/a.txt')": "ok"}, profile=WRITING)
 
 
-def test_an_endless_include_path_costs_little_memory(project):
+@pytest.mark.parametrize(
+    "config",
+    [
+        "[include]\npath = " + "a/" * 10_000,
+        "[include]\npath = " + "a/" * 1900 + "b/../" * 10_000,
+        "[core]\n" + "".join(f"worktree = w{n}\n[http]\nsslKey = k{n}\n[core]\n" for n in range(600)),
+    ],
+    ids=["deep", "winding", "many"],
+)
+def test_a_checked_in_config_costs_little_memory(project, config):
     project.write("x/HEAD", "")
-    project.write("x/config", "[include]\npath = " + "a/" * 10_000)
+    project.write("x/config", config)
     binder = project.binder()
     tracemalloc.start()
     try:
@@ -213,3 +223,28 @@ def test_an_endless_include_path_costs_little_memory(project):
         assert tracemalloc.get_traced_memory()[1] < 20 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_an_include_is_read_once_however_it_is_spelt(project, monkeypatch):
+    project.write("more", HEADER)
+    opened, read_small = [], gitdata.read_small
+    monkeypatch.setattr(gitdata, "read_small", lambda path: opened.append(path) or read_small(path))
+    found = gitdata.named_files(str(project.root), b"[include]\npath = more\npath = ./more\npath = more\n")
+    assert (len(opened), list(found.values())) == (1, [True, True])
+
+
+def test_too_many_named_secrets_are_refused(project):
+    project.write("x/HEAD", "")
+    for number in range(100):
+        project.write(f"x/worktrees/{number}/gitdir", f"../{number}/.git")
+    project.write("x/config", "[http]\n" + "".join(f"sslKey = k{n}\n" for n in range(100)))
+    result = project.binder().dispatch("read_repo_file", {"path": "x/HEAD"})
+    assert (result.error, "more than 10000 secret files" in result.detail) == ("jail_unavailable", True)
+
+
+def test_a_padded_path_is_still_resolved(project):
+    """A pyvenv.cfg can hold one, and the checks on a toolchain compare resolved paths."""
+    (project.root / "link").symlink_to(project.outside)
+    padded = f"{project.root}/link" + "/" * 5000
+    assert places.resolve(padded) == str(project.outside)
+    assert programs.resolve_outside(padded, str(project.root)) is None
