@@ -32,6 +32,14 @@ class JailUnavailable(Refusal):
         super().__init__("jail_unavailable", cause)
 
 
+class ProgramMissing(JailUnavailable):
+    """`hint` is empty, or a clause to put after a message."""
+
+    def __init__(self, hint: str) -> None:
+        super().__init__(f"the tool's program was not found{hint}")
+        self.hint = hint
+
+
 class ReceiptUnwritable(Refusal):
     """The log cannot take another line."""
 

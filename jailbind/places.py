@@ -7,7 +7,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Container
+    from collections.abc import Callable, Container, Iterator
     from types import ModuleType
     from typing import TypeVar
 
@@ -66,6 +66,14 @@ def replace_file(path: str, content: bytes, mtime: float | None = None) -> None:
 def beneath(path: str, root: str) -> bool:
     """Whether `path` is `root` or lies in it, by whole components. Both are resolved paths."""
     return path == root or path.startswith(root if root == "/" else root + "/")
+
+
+def ancestors(folder: str) -> "Iterator[str]":
+    """The folder and each above it. The root comes as "", so that a slash and a name can follow any of them."""
+    while folder != "/":
+        yield folder
+        folder = os.path.dirname(folder)
+    yield ""
 
 
 @functools.cache

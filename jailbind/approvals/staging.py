@@ -60,7 +60,7 @@ class Stage:
         incidental = {path for path in touched if self._is_incidental(path, after)}
         if any(path not in after and self._original(path) for path in touched - incidental):
             # A deletion may be half of a move, and leaving out the other half would lose the file.
-            incidental = {path for path in incidental if path not in after or not os.path.isfile(path)}
+            incidental = {path for path in incidental if not os.path.isfile(path)}
         found, size = [], 0
         for path in sorted(touched - incidental):
             if change := self._change(path, path in after):

@@ -11,7 +11,7 @@ from jailbind.binder import Binder
 from jailbind.cli.doctor_host import Finding
 from jailbind.cli.render import shorten
 from jailbind.cli.verdict import failure
-from jailbind.errors import Refusal
+from jailbind.errors import ProgramMissing, Refusal
 from jailbind.jail.planning import Layout
 from jailbind.jail.spec import WORKSPACE, Confinement, Profile
 from jailbind.places import beneath
@@ -136,10 +136,9 @@ class Trials:
         try:
             for confinement in (*(tool.bare[:1] if tool.bare else ()), tool.confinement):
                 layout = self._layout(confinement)
+        except ProgramMissing as missing:
+            return f"{confinement.program} was not found", f"install it, or correct the tool's argv{missing.hint}"
         except Refusal as refusal:
-            if "not found" in refusal.detail:
-                remedy = "install it, or correct the tool's argv" + refusal.detail.partition("not found")[2]
-                return f"{confinement.program} was not found", remedy
             return f"{confinement.program}: {refusal.detail}", "correct the tool or its profile"
         except OSError as error:
             return f"{error.filename}: {error.strerror}", "check that path's permissions, and the tool's profile"

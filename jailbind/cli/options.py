@@ -7,7 +7,9 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from jailbind.cli.render import say
 from jailbind.errors import JailbindError
+from jailbind.places import ancestors
 
 if TYPE_CHECKING:
     from jailbind.approvals.pin import Pin
@@ -64,14 +66,10 @@ def _mention_policy_above(args: argparse.Namespace) -> None:
     """Someone in a subfolder would otherwise get the embedded policy unawares. It is never used in their place."""
     from jailbind.policy.sources import found_in
 
-    if args.policy is not None or args.workspace != "." or found_in(folder := os.getcwd()):
-        return
-    while folder != "/":
-        if found_in(folder := os.path.dirname(folder)):
-            from jailbind.cli.render import say
-
-            say(f"using the embedded policy on this folder; for the project's, pass --workspace {folder}", "yellow")
-            return
+    if args.policy is None and args.workspace == ".":
+        nearest = next(filter(found_in, ancestors(here := os.getcwd())), None)
+        if nearest and nearest != here:
+            say(f"using the embedded policy on this folder; for the project's, pass --workspace {nearest}", "yellow")
 
 
 def open_binder(args: argparse.Namespace, *, warm: bool = True, prompt: bool = False) -> "Binder":

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from jailbind import places
-from jailbind.errors import JailUnavailable
+from jailbind.errors import JailUnavailable, ProgramMissing
 from jailbind.jail import compiler, gitdata, grants, programs, secrets, syscalls
 from jailbind.jail.marks import Marks
 from jailbind.jail.spec import CACHE, GIT_EXCLUDES, WORKSPACE, Confinement, Profile
@@ -180,7 +180,7 @@ class Layout:
         if found is None and "/" not in name:
             found = next(programs.on_path((name,), root), None)
         if found is None:
-            raise JailUnavailable("the tool's program was not found" + ("" if self.toolchains or "/" in name else _OWN))
+            raise ProgramMissing("" if self.toolchains or "/" in name else _OWN)
         return found
 
     def _listing(self, path: str) -> Folder:

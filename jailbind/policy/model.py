@@ -47,7 +47,7 @@ class Writes:
     replace: str | None = None
 
 
-# What produces a file in scratch, for jailbind to put in place.
+# What produces a file in scratch, for jailbind to put in place. Without notrunc, the dd in Rust tries ftruncate.
 STAGED = "staged"
 WRITER_ARGV = ("dd", "bs=64K", "status=none", "conv=notrunc", f"of={SCRATCH}/{STAGED}")
 

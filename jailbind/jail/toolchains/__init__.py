@@ -13,7 +13,7 @@ from jailbind import places
 from jailbind.jail import programs
 from jailbind.jail.gitdata import read_small
 from jailbind.jail.spec import Profile
-from jailbind.places import beneath
+from jailbind.places import ancestors, beneath
 
 KINDS = ("python", "node", "rust", "go", "jvm", "cc")
 _NONE: Mapping[str, str] = MappingProxyType({})
@@ -78,13 +78,6 @@ def place(variable: str, default: str) -> str:
     """The folder that one of the operator's variables names, or else the usual one."""
     value = os.environ.get(variable, "")
     return os.path.normpath(value if value.startswith("/") else os.path.expanduser(default))
-
-
-def ancestors(folder: str) -> Iterator[str]:
-    while folder != "/":
-        yield folder
-        folder = os.path.dirname(folder)
-    yield ""
 
 
 def text_of(path: str) -> str:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from jailbind import places
 from jailbind.jail.programs import SYSTEM_PATH, is_program
-from jailbind.jail.toolchains import Search, ancestors, place, text_of
+from jailbind.jail.toolchains import Search, place, text_of
+from jailbind.places import ancestors
 
 _NUMBER = re.compile(r"\d+(?:\.\d+)*")
 _MISE_FILES = ("mise.local.toml", ".mise.local.toml", "mise.toml", ".mise.toml", ".config/mise/config.toml")

@@ -4,8 +4,8 @@ import glob
 import os
 
 from jailbind import places
-from jailbind.jail.toolchains import Search, ancestors, home
-from jailbind.places import beneath
+from jailbind.jail.toolchains import Search, home
+from jailbind.places import ancestors, beneath
 
 # Not etc, conda-meta or the prefix itself: npmrc, pip.conf and conda's variables are there.
 USUAL = ("bin", "lib", "lib64", "libexec", "include", "share", "ssl/cacert.pem", "ssl/cert.pem", "ssl/openssl.cnf")

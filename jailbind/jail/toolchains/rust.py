@@ -10,7 +10,8 @@ from jailbind import places
 from jailbind.errors import JailUnavailable
 from jailbind.jail.programs import is_program
 from jailbind.jail.spec import CACHE
-from jailbind.jail.toolchains import Search, Toolchain, ancestors, managers, place, prefixes, support, text_of
+from jailbind.jail.toolchains import Search, Toolchain, managers, place, prefixes, support, text_of
+from jailbind.places import ancestors
 
 _LANGUAGE = managers.Language(programs=("cargo",), names=("rust",), cached_as="rust")
 _CONFIG_NAMES = ("config", "config.toml")
