@@ -115,6 +115,7 @@ def test_a_name_that_is_only_like_a_secrets_is_shown(repository, name, intent, a
     repository.git("add", ".")
     repository.git("commit", "-qm", "Third")
     repository.write(name, "MARK two\n")
+    assert "key:MARK secret" in repository.git("grep", "MARK") and "b/com.acme.env/key\n" in repository.git("show")
     result = repository.binder().dispatch(intent, args)
     assert (name in result.stdout, "secret" in result.stdout, result.stderr) == (True, False, "")
 

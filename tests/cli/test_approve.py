@@ -38,7 +38,9 @@ def test_run_makes_the_call_from_any_folder_into_the_same_log(project, pin):
 
 
 def test_a_stale_pin_is_not_approved(project, pin):
+    assert " stale " not in project.cli("approve").stdout
     project.write("a.txt", "a person's work\n")
+    assert " stale " in project.cli("approve").stdout
     done = project.cli("approve", pin, "--yes", "--run")
     assert done.returncode == 126 and "has changed" in done.stderr
     assert (project.root / "a.txt").read_text() == "a person's work\n"

@@ -178,6 +178,7 @@ def test_a_secret_that_the_config_names_is_hidden_in_each_work_tree(repository, 
     binder = repository.binder()
     assert binder.dispatch("read_repo_file", {"path": f"{tree}/kept"}).stdout == TOKEN
     repository.git("-C", tree, "config", *setting)
+    assert TOKEN in repository.git("grep", "--no-index", TOKEN)
     assert binder.dispatch("read_repo_file", {"path": f"{tree}/kept"}).error == "path_not_allowed"
     result = binder.dispatch("search_repo", {"pattern": TOKEN})
     assert (result.exit_code, result.stdout, result.stderr) == (1, "", "")
