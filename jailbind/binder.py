@@ -7,19 +7,19 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from jailbind.errors import JailbindError, Refusal
-from jailbind.jail.jail import Cancel, Jail, OnOutput, Ticket
 from jailbind.jail.pool import Pool
 from jailbind.jail.spec import Confinement, JailSpec, Trace
-from jailbind.jail.workspace import Workspace, resolve_root
+from jailbind.planning.prepared import Cancel, Jail, OnOutput, PreparedCall
 from jailbind.policy.binding import Bound, bind
 from jailbind.policy.load import load_policy, load_profile
 from jailbind.policy.model import Policy, Tool
 from jailbind.receipts.log import Log
-from jailbind.recorder import Recorder
+from jailbind.receipts.recorder import Recorder
 from jailbind.result import Result
+from jailbind.workspace.workspace import Workspace, resolve_root
 
 if TYPE_CHECKING:
-    from jailbind.gate import Approver
+    from jailbind.approvals.gate import Approver
 
 Path = str | os.PathLike[str]
 
@@ -101,13 +101,13 @@ class Binder:
                 bound = bound._replace(spec=bound.spec.traced(trace))
             tool = bound.tool
             if tool.mutating or tool.gate != "open":
-                from jailbind.gate import Gate
+                from jailbind.approvals.gate import Gate
 
                 options = {"on_output": on_output, "cancel": cancel}
                 asked = approver or self.approver
                 return Gate(bound, self.policy, self.workspace, self._prepare, recorder, asked, options).call()
-            with self._prepare(bound.spec) as ticket:
-                return recorder.run(ticket, tool.id, False, self.policy.sha256, on_output=on_output, cancel=cancel)
+            with self._prepare(bound.spec) as prepared:
+                return recorder.run(prepared, tool.id, False, self.policy.sha256, on_output=on_output, cancel=cancel)
         except Refusal as refusal:
             if halting and refusal.code == "unknown_intent" and self.policy.on_unknown == "halt":
                 self.halted = True
@@ -158,12 +158,12 @@ class Binder:
         confinement = Confinement(name=name, profile=found, program=argv[0], timeout=timeout, trace=trace)
         recorder = Recorder(self.log, self._calls, None)
         try:
-            with self._prepare(JailSpec(confinement, list(argv), stdin_fd=stdin_fd)) as ticket:
-                return recorder.run(ticket, 0, bool(found.write), self.policy.sha256, on_output=on_output)
+            with self._prepare(JailSpec(confinement, list(argv), stdin_fd=stdin_fd)) as prepared:
+                return recorder.run(prepared, 0, bool(found.write), self.policy.sha256, on_output=on_output)
         except Refusal as refusal:
             return recorder.refused(refusal)
 
-    def _prepare(self, spec: JailSpec) -> Ticket:
+    def _prepare(self, spec: JailSpec) -> PreparedCall:
         if not self._log_exists:
             # Grants go around the log, and are worked out from what exists.
             self.log.open()

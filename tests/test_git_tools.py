@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jailbind.jail import secrets
+from jailbind.workspace import secrets
 
 CALLS = [
     ("search_repo", {"pattern": "MARK"}),

@@ -7,10 +7,10 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
-from jailbind import places
 from jailbind.approvals.change import Change, digest, read_file
 from jailbind.errors import Refusal
-from jailbind.warden.folders import remove
+from jailbind.fs.folders import remove
+from jailbind.fs.locations import private_dir, state_dir
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Each waiting file holds a descriptor, and the agent may have only 1,024.
@@ -130,7 +130,7 @@ def place(root: str, changes: Sequence[Change]) -> None:
     """Make the changes. Every file is checked, and the first few hundred written out, before the first takes effect."""
     try:
         with ExitStack() as stack:
-            staging = stack.enter_context(_open(places.private_dir(places.state_dir(), "staging"), _FOLDER))
+            staging = stack.enter_context(_open(private_dir(state_dir(), "staging"), _FOLDER))
             # Between the check of a file and its replacement, no other jailbind may change it.
             fcntl.flock(staging, fcntl.LOCK_EX)
             for left in os.listdir(staging):

@@ -3,11 +3,11 @@
 import os
 import stat
 
-from jailbind import places
 from jailbind.approvals.change import LARGEST_CHANGE, Change, digest, read_file
 from jailbind.errors import Refusal
-from jailbind.jail.changes import Snapshot, snapshot
-from jailbind.jail.jail import Ticket
+from jailbind.fs.paths import real_path
+from jailbind.fs.snapshots import Snapshot, snapshot
+from jailbind.planning.prepared import PreparedCall
 from jailbind.text import printable
 
 
@@ -29,13 +29,13 @@ def _status(path: str) -> os.stat_result | None:
 
 
 class Stage:
-    def __init__(self, ticket: Ticket) -> None:
-        assert ticket.copy
-        self._copy = ticket.copy.root
-        self._is_build_output = ticket.copy.is_build_output
-        self._layout = ticket.layout
+    def __init__(self, prepared: PreparedCall) -> None:
+        assert prepared.copy
+        self._copy = prepared.copy.root
+        self._is_build_output = prepared.copy.is_build_output
+        self._layout = prepared.layout
         self._before = self._snapshot(settle=True)
-        self._root = ticket.layout.workspace.root
+        self._root = prepared.layout.workspace.root
         # The workspace's own files as the tool starts, to tell its changes from a person's meanwhile.
         self._originals = {path: self._original(path) for path in self._before if self._is_true_copy(path)}
 
@@ -81,7 +81,7 @@ class Stage:
         old, new = _status(real), _status(path) if exists else None
         if not (old or new):
             return None
-        if places.resolve(real) != real or not all(stat.S_ISREG(each.st_mode) for each in (old, new) if each):
+        if real_path(real) != real or not all(stat.S_ISREG(each.st_mode) for each in (old, new) if each):
             raise Refusal("path_not_allowed", f"the tool changed {printable(name)}, which is not a regular file")
         before, content = read_file(real), read_file(path) if new else None
         mode = new.st_mode & 0o777 if new and not (old and old.st_mode & 0o777 == new.st_mode & 0o777) else None

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from jailbind import places
 from jailbind.approvals.pin import Pin
 from jailbind.errors import JailbindError
+from jailbind.fs.files import replace_file
+from jailbind.fs.locations import private_dir, state_dir
 
 # A model can ask without end. The oldest requests make way.
 _MOST_WAITING, _MOST_BYTES = 200, 512 << 20
@@ -20,7 +21,7 @@ _MOST_WAITING, _MOST_BYTES = 200, 512 << 20
 
 class Pins:
     def __init__(self) -> None:
-        self._state = places.state_dir()
+        self._state = state_dir()
         self._folder = os.path.join(self._state, "pins")
 
     def _path(self, pin: Pin, state: str) -> str:
@@ -67,8 +68,8 @@ class Pins:
                 count, size = count + 1, size + os.path.getsize(path)
                 if count > _MOST_WAITING or size > _MOST_BYTES:
                     os.unlink(path)
-        places.private_dir(self._state, "pins")
-        places.replace_file(self._path(pin, "waiting"), record, mtime=time.time() + pin.lifetime)
+        private_dir(self._state, "pins")
+        replace_file(self._path(pin, "waiting"), record, mtime=time.time() + pin.lifetime)
 
     def waiting(self) -> list[Pin]:
         return list(self._read(self._files("waiting"), "waiting"))

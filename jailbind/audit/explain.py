@@ -11,9 +11,11 @@ from jailbind.audit.explain_paths import Surroundings
 from jailbind.audit.finding import Finding, Remedy
 from jailbind.audit.subject import Subject
 from jailbind.audit.usage import Receipt
-from jailbind.jail import secrets, syscalls
+from jailbind.jail import syscalls
 from jailbind.jail.spec import Profile
-from jailbind.warden import proxy_rules, targets
+from jailbind.proxy import rules as proxy_rules
+from jailbind.warden.broker import targets
+from jailbind.workspace import secrets
 
 _AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK, _SOCK_STREAM, _SOCK_TYPE = 1, 2, 10, 16, 1, 0xF
 # What libc's look-ups of users and hosts pass when they ask whether nscd runs.
@@ -114,14 +116,14 @@ def _limit(receipt: Receipt, subject: Subject) -> Iterator[Finding]:
 def surroundings(subject: Subject) -> Surroundings:
     workspace, profile = subject.binder.workspace, subject.profile
     with workspace.lock:
-        marks = workspace.marks(secrets.secrecy(profile.hide, profile.reveal))
+        restrictions = workspace.restrictions(secrets.secrecy(profile.hide, profile.reveal))
     return Surroundings(
         profile=profile,
         workspace=workspace.root,
         home=os.path.realpath(os.path.expanduser("~")),
         private=frozenset(workspace.private),
-        hidden=frozenset(marks.hidden),
-        protected=frozenset(marks.protected),
+        hidden=frozenset(restrictions.hidden),
+        protected=frozenset(restrictions.protected),
     )
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from jailbind.audit import toml_text
 from jailbind.audit.finding import Remedy
-from jailbind.jail import grants, secrets
+from jailbind.fs.paths import beneath
+from jailbind.jail import grants
 from jailbind.jail.spec import WORKSPACE, Profile
-from jailbind.places import beneath
+from jailbind.workspace import secrets
 
 _READS = ("read", "list", "execute")
 _PROBED = re.compile(

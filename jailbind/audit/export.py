@@ -11,10 +11,10 @@ from jailbind.audit import surface
 from jailbind.jail import compiler, syscalls
 from jailbind.jail.spec import Profile
 from jailbind.text import printable
-from jailbind.warden import metadata, redirects, targets
+from jailbind.warden.broker import metadata, redirects, targets
 
 if TYPE_CHECKING:
-    from jailbind.warden.protocol import Condition
+    from jailbind.protocol import Condition
 
 _INT = 0xFFFFFFFF
 _AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}

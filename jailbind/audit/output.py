@@ -3,8 +3,8 @@
 import os
 import stat
 
-from jailbind import places
 from jailbind.errors import JailbindError
+from jailbind.fs.files import replace_file
 
 
 def check_free(path: str, replace: bool, remedy: str = "--force replaces it") -> None:
@@ -23,7 +23,7 @@ def write(path: str, content: bytes, replace: bool) -> None:
     check_free(path, replace)
     if os.path.lexists(path):
         mode = stat.S_IMODE(os.lstat(path).st_mode)
-        places.replace_file(path, content)
+        replace_file(path, content)
         os.chmod(path, mode)
         return
     with open(path, "xb") as file:

@@ -6,11 +6,11 @@ import tomllib
 from collections.abc import Iterator
 from typing import Any
 
-from jailbind import places
 from jailbind.audit import oci, surface
 from jailbind.audit.baseline import Baseline
 from jailbind.audit.surface import Surface
 from jailbind.errors import JailbindError
+from jailbind.fs.remembered import remembered
 from jailbind.jail import syscalls
 from jailbind.policy import sources
 from jailbind.policy.load import load_profile
@@ -41,7 +41,7 @@ def read_baseline(path: str, policy: Policy) -> Baseline:
         return baseline_text.read(path, text, load_profile(path, policy)[0])
 
     # A profile with a parent depends on more than its own text.
-    return build() if _has_parent(text) else places.remembered("baseline", f"{path}\0{text}", build, pickle)
+    return build() if _has_parent(text) else remembered("baseline", f"{path}\0{text}", build, pickle)
 
 
 def counted(trace: Any) -> Iterator[str]:

@@ -12,7 +12,7 @@ def full_trace(profile: Profile) -> Trace:
 
 def denial_trace(profile: Profile) -> Trace:
     """Only the calls that Landlock can deny, so that the run is as near to a plain one as it can be."""
-    from jailbind.warden.trace_paths import CALLS
+    from jailbind.warden.trace.paths import CALLS
 
     # With rt_sigaction the tracer can keep a shell's calls from being interrupted.
     return Trace(syscalls=profile.syscalls & {*CALLS, "rt_sigaction"}, options=frozenset({"denied-paths"}))

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from jailbind.places import beneath
+from jailbind.fs.paths import beneath
 from jailbind.text import printable
 
 Receipt = Mapping[str, Any]

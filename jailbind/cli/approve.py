@@ -11,7 +11,7 @@ from jailbind.approvals.store import Pins
 from jailbind.cli import options, prompt
 from jailbind.cli.render import emit_json, say, table
 from jailbind.errors import JailbindError
-from jailbind.places import beneath
+from jailbind.fs.paths import beneath
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

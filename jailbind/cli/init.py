@@ -6,10 +6,10 @@ import os
 from jailbind.cli import options
 from jailbind.cli.render import emit_json, say
 from jailbind.errors import JailbindError
-from jailbind.jail.workspace import Workspace
-from jailbind.places import beneath
+from jailbind.fs.paths import beneath
 from jailbind.policy import sources, starter, trust
 from jailbind.policy.load import load_text
+from jailbind.workspace.workspace import Workspace
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

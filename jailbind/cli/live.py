@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TextIO
 from jailbind.cli import stopping
 
 if TYPE_CHECKING:
-    from jailbind.jail.jail import OnOutput
+    from jailbind.planning.prepared import OnOutput
     from jailbind.result import Result
 
 

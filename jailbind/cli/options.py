@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from jailbind.cli.render import say
 from jailbind.errors import JailbindError
-from jailbind.places import ancestors
+from jailbind.fs.paths import ancestors
 
 if TYPE_CHECKING:
     from jailbind.approvals.pin import Pin

@@ -7,7 +7,6 @@ import os
 import time
 from collections.abc import Sequence
 
-from jailbind import places
 from jailbind.agent.proposals import Proposal
 from jailbind.cli import model_options, options
 from jailbind.cli.render import say, shorten
@@ -15,6 +14,7 @@ from jailbind.cli.run import dry_run
 from jailbind.cli.steps import Plan
 from jailbind.cli.verdict import command_line
 from jailbind.errors import JailbindError
+from jailbind.fs.files import replace_file
 from jailbind.policy.values import Unreadable
 
 _DEFAULT_FILE = "plan.jsonl"
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         content = _as_lines(reply.proposals)
         # Read back as `run` will read it, so that the dry run shows the file and not what was meant.
         steps = Plan(io.BytesIO(content), "the model's plan").whole()
-        places.replace_file(path, content)
+        replace_file(path, content)
         status = dry_run(binder, [(step.intent, step.args) for step in steps], args.json)
     allow = [] if args.allow is None else ["--allow", ",".join(map(str, sorted(args.allow)))]
     command = command_line(["jailbind", "run", path, *options.binder_words(args), *allow])

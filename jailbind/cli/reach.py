@@ -4,8 +4,8 @@ import dataclasses
 import os
 from collections.abc import Iterator
 
+from jailbind.fs.paths import beneath
 from jailbind.jail.spec import WORKSPACE, Profile
-from jailbind.places import beneath
 from jailbind.policy import sources, templates
 from jailbind.policy.load import load_profile
 from jailbind.policy.model import Policy

@@ -15,7 +15,7 @@ from jailbind.errors import Refusal
 
 if TYPE_CHECKING:
     from jailbind.binder import Binder
-    from jailbind.jail.jail import OnOutput
+    from jailbind.planning.prepared import OnOutput
     from jailbind.result import Result
 
 

@@ -10,10 +10,10 @@ from typing import Any, TextIO
 from jailbind.cli import options
 from jailbind.cli.reach import Reach
 from jailbind.cli.render import aligned, emit_json, paint, say
-from jailbind.jail.workspace import resolve_root
 from jailbind.policy import templates
 from jailbind.policy.load import load_policy
 from jailbind.policy.model import Command, Policy, Tool
+from jailbind.workspace.workspace import resolve_root
 
 _HEADER = ("ID", "INTENT", "MUTATING", "GATE", "PROFILE", "ARGUMENTS")
 _UNGATED = "MUTATES WITHOUT APPROVAL"

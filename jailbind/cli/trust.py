@@ -6,9 +6,9 @@ import sys
 from jailbind.cli import options, table
 from jailbind.cli.render import emit_json, say
 from jailbind.errors import JailbindError
-from jailbind.jail.workspace import resolve_root
 from jailbind.policy import sources, trust
 from jailbind.policy.load import load_text
+from jailbind.workspace.workspace import resolve_root
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

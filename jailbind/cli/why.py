@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from jailbind.cli import audit_subject
+from jailbind.cli.audit import subject as audit_subject
 from jailbind.cli.render import emit_json, paint
 from jailbind.errors import JailbindError
 

@@ -7,12 +7,12 @@ import marshal
 import os
 from typing import TYPE_CHECKING
 
-from jailbind import places
 from jailbind.errors import JailUnavailable
+from jailbind.fs.remembered import remembered
 from jailbind.jail import syscalls
 
 if TYPE_CHECKING:
-    from jailbind.warden.protocol import Filter
+    from jailbind.protocol import Filter
 
 NATIVE = os.uname().machine
 # Numbers from here on belong to x32, or to nothing.
@@ -63,4 +63,4 @@ def compile_filter(setting: syscalls.Setting) -> "Filter":
 def filter_for(setting: syscalls.Setting) -> "Filter":
     """The compiled filter, kept among jailbind's state: importing libseccomp would double a cold call."""
     fields = [sorted(value) if isinstance(value, frozenset) else value for value in setting]
-    return places.remembered("filters", repr(fields), lambda: compile_filter(setting), marshal)
+    return remembered("filters", repr(fields), lambda: compile_filter(setting), marshal)

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Callable, Iterable
 
-from jailbind.jail.tree import Folder
+from jailbind.fs.listing import Folder
+from jailbind.fs.paths import lies_under
 from jailbind.kernel import rights
-from jailbind.places import lies_under
 
 # What any program needs to start. /usr is not granted whole: containers keep applications in /usr/src.
 SYSTEM = (

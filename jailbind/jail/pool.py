@@ -8,11 +8,11 @@ import time
 from _thread import allocate_lock
 
 from jailbind.errors import JailUnavailable
-from jailbind.warden.protocol import Link
+from jailbind.protocol import Link
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from jailbind.warden.protocol import Host, Plan
+    from jailbind.protocol import Host, Plan
 
 _MOST_IDLE = 16
 _BUILD_SECONDS = 0.0003
@@ -144,7 +144,7 @@ class Pool:
 
     def acquire(self) -> WardenLink:
         with self._lock:
-            # A warden that has just replied is still building its next cell, so calls in a row take turns at two.
+            # A warden that has just replied is still building its next sandbox, so calls in a row take turns at two.
             while len(self._idle) > (busy := time.monotonic() < self._rested):
                 warden = self._idle.pop(-1 - busy)
                 if warden.is_alive():

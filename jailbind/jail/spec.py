@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from jailbind.warden.protocol import SCRATCH
+from jailbind.protocol import SCRATCH
 
 # Stand in argv and env for what only the jail knows. No argument can hold a NUL, so no model can write one.
 WORKSPACE, CACHE = "\0workspace\0", "\0cache\0"

@@ -9,10 +9,10 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from jailbind import places
+from jailbind.fs.locations import shipped_dir
 
 if TYPE_CHECKING:
-    from jailbind.warden.protocol import Condition
+    from jailbind.protocol import Condition
 
 
 def _names(text: str) -> frozenset[str]:
@@ -126,7 +126,7 @@ class Rules(NamedTuple):
 def groups() -> Mapping[str, frozenset[str]]:
     import tomllib  # A call whose filter is remembered does without it.
 
-    with open(os.path.join(places.shipped_dir(), "syscalls.toml"), "rb") as file:
+    with open(os.path.join(shipped_dir(), "syscalls.toml"), "rb") as file:
         return {name: frozenset(members) for name, members in tomllib.load(file)["groups"].items()}
 
 

@@ -6,11 +6,11 @@ from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 from jailbind.errors import Refusal
-from jailbind.jail.secrets import secrecy
 from jailbind.jail.spec import JailSpec, PathGrant
-from jailbind.jail.workspace import Workspace
 from jailbind.policy import paths, templates, values
 from jailbind.policy.model import Argument, Command, Template, Tool
+from jailbind.workspace.secrets import secrecy
+from jailbind.workspace.workspace import Workspace
 
 # A program can take these for an option or for a file of options, some even after `--`.
 _OPTION_STARTS = ("-", "@")

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 
-from jailbind import places
 from jailbind.errors import PolicyError
+from jailbind.fs.locations import shipped_dir
 from jailbind.jail.spec import Profile
 from jailbind.policy import sources
 from jailbind.policy.model import Policy, Reserved, Tool
@@ -35,13 +35,13 @@ class _Profiles:
     def get(self, name: str, asker: Notes, key: str | None, folder: str | None = None) -> Profile | None:
         """`folder` is that of the file that names it, if that is not the policy."""
         # A shipped profile's parent is always shipped, and [profiles.python] may extend the shipped python.
-        shadowed = name in self._shipped and (folder == places.shipped_dir() or self._chain[-1:] == [name])
+        shadowed = name in self._shipped and (folder == shipped_dir() or self._chain[-1:] == [name])
         if name in self._inline and not shadowed:
             source = name
         elif name.endswith(".toml") and "\0" not in name:
             source = os.path.normpath(os.path.join(folder or self._folder, os.path.expanduser(name)))
         elif name in self._shipped:
-            source = os.path.join(places.shipped_dir(), f"{name}.toml")
+            source = os.path.join(shipped_dir(), f"{name}.toml")
         else:
             if not self._notes.under("profiles").has(name):
                 known = [*self._shipped, *self._inline]

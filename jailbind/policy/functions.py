@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from jailbind import places
 from jailbind.errors import PolicyError
+from jailbind.fs.locations import package_dir
 from jailbind.policy import sources
 from jailbind.policy.building import check_identity
 from jailbind.policy.load import load_profile
@@ -92,7 +92,7 @@ def _tool(function: Callable[..., Any], policy: Policy, owners: dict[int, str]) 
         notes.add("gate", "leave the function out of `tools` instead")
     profile = load_profile(table.profile or "python", policy)[0]
     # The module imports jailbind for the decorator, and an editable install lies outside the environment.
-    system = (*profile.system, os.path.dirname(places.__file__))
+    system = (*profile.system, package_dir())
     profile = dataclasses.replace(profile, read=(*profile.read, code), system=system)
     tool = compile_tool(intent, table, profile, notes, python=(sys.executable, location))
     if not tool or notes.lines():

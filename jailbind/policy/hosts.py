@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from jailbind.jail.spec import Profile
 from jailbind.policy.parsing import Notes
-from jailbind.warden.proxy_rules import NEEDS_H11, parse_entry
+from jailbind.proxy.rules import NEEDS_H11, parse_entry
 
 
 def check(profile: Profile, notes: Notes) -> None:

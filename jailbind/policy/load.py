@@ -3,7 +3,7 @@
 import os
 import pickle
 
-from jailbind import places
+from jailbind.fs.remembered import remembered
 from jailbind.jail.spec import Profile
 from jailbind.policy import sources, trust
 from jailbind.policy.model import Policy
@@ -26,7 +26,7 @@ def load_text(path: str | None, text: str) -> Policy:
         return policy
 
     try:
-        return places.remembered("policy", f"{path}\0{text}", build, pickle)
+        return remembered("policy", f"{path}\0{text}", build, pickle)
     except _HasFiles as built:
         policy: Policy = built.args[0]
         return policy
@@ -58,4 +58,4 @@ def load_profile(name: str, policy: Policy) -> tuple[Profile, tuple[str, ...]]:
 
         return build_profile(name)
 
-    return build() if name.endswith(".toml") else places.remembered("profile", name, build, pickle)
+    return build() if name.endswith(".toml") else remembered("profile", name, build, pickle)

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from jailbind.jail.spec import Confinement, Profile
-from jailbind.warden.protocol import SCRATCH
+from jailbind.protocol import SCRATCH
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,13 +3,12 @@
 import os
 import stat
 
-from jailbind import places
 from jailbind.errors import Refusal
-from jailbind.jail.secrets import Secrecy, enters_git
+from jailbind.fs.paths import beneath, real_path
 from jailbind.jail.spec import PathGrant
-from jailbind.jail.workspace import Workspace
-from jailbind.places import beneath
 from jailbind.policy.model import Argument
+from jailbind.workspace.secrets import Secrecy, enters_git
+from jailbind.workspace.workspace import Workspace
 
 _NAME_MAX = 255
 _KINDS = {"read": stat.S_IFREG, "write": stat.S_IFREG, "list": stat.S_IFDIR}
@@ -20,11 +19,11 @@ def _look(path: str) -> tuple[str, os.stat_result | OSError]:
     try:
         fd = os.open(path, os.O_PATH)
     except OSError as error:
-        return places.resolve(path), error
+        return real_path(path), error
     try:
         return os.readlink(f"/proc/self/fd/{fd}"), os.fstat(fd)
     except OSError as error:
-        return places.resolve(path), error
+        return real_path(path), error
     finally:
         os.close(fd)
 

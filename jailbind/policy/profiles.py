@@ -4,12 +4,14 @@ import dataclasses
 import re
 from typing import Any
 
-from jailbind.jail import secrets, syscalls, toolchains
+from jailbind import toolchains
+from jailbind.jail import syscalls
 from jailbind.jail.spec import Profile
 from jailbind.policy import hosts, templates
 from jailbind.policy.parsing import Notes, suggestion
 from jailbind.policy.written import given
 from jailbind.policy.written_profile import ProfileTable
+from jailbind.workspace import secrets
 
 _VARIABLE = re.compile(templates.NAME).fullmatch
 _LARGEST_LIMIT = 1 << 31

@@ -5,19 +5,19 @@ import os
 import stat
 from collections.abc import Iterable
 
-from jailbind import places
 from jailbind.errors import PolicyError
+from jailbind.fs.locations import shipped_dir
 
 POLICY_NAME = "jailbind.toml"
 LARGEST_FILE = 4 << 20
 
 
 def default_path() -> str:
-    return os.path.join(places.shipped_dir(), "default.toml")
+    return os.path.join(shipped_dir(), "default.toml")
 
 
 def shipped_profiles() -> list[str]:
-    names = (name.removesuffix(".toml") for name in os.listdir(places.shipped_dir()) if name.endswith(".toml"))
+    names = (name.removesuffix(".toml") for name in os.listdir(shipped_dir()) if name.endswith(".toml"))
     return sorted(name for name in names if name not in ("default", "syscalls"))
 
 

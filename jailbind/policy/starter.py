@@ -10,7 +10,7 @@ import tomllib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from jailbind.jail.gitdata import read_small
+from jailbind.fs.files import read_small
 from jailbind.policy import sources
 
 INSTALL_ID = 11

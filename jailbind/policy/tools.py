@@ -5,13 +5,13 @@ import os
 import re
 
 from jailbind.errors import Refusal
+from jailbind.fs.paths import beneath
 from jailbind.jail.spec import PATHSPECS, PLACES, Confinement, Profile
-from jailbind.places import beneath
 from jailbind.policy import templates, values
 from jailbind.policy.model import WRITER_ARGV, Argument, Command, Group, Template, Tool, Writes
 from jailbind.policy.parsing import Notes
 from jailbind.policy.written import ToolTable, Words, given
-from jailbind.warden.protocol import SCRATCH
+from jailbind.protocol import SCRATCH
 
 _LONGEST_TIMEOUT = 7 * 24 * 3600
 _KEYS_OF = {

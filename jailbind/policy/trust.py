@@ -3,20 +3,21 @@
 import json
 import os
 
-from jailbind import places
 from jailbind.errors import PolicyError
+from jailbind.fs.files import replace_file
+from jailbind.fs.locations import private_dir, state_dir
 from jailbind.policy import sources
 
 
 def _record_path(path: str) -> str:
-    return os.path.join(places.state_dir(), "trust", sources.digest([ascii(path)]))
+    return os.path.join(state_dir(), "trust", sources.digest([ascii(path)]))
 
 
 def record(path: str, text: str, sha256: str) -> None:
     """Trust the policy at `path`, whose own text and whole digest are these."""
-    places.private_dir(places.state_dir(), "trust")
+    private_dir(state_dir(), "trust")
     entry = {"v": 1, "path": path, "file_sha256": sources.digest([text]), "policy_sha256": sha256}
-    places.replace_file(_record_path(path), json.dumps(entry).encode())
+    replace_file(_record_path(path), json.dumps(entry).encode())
 
 
 def require(path: str, **digests: str) -> None:

@@ -4,8 +4,9 @@ import os
 import re
 from hashlib import sha256
 
-from jailbind import places
 from jailbind.errors import JailbindError
+from jailbind.fs.files import replace_file
+from jailbind.fs.locations import private_dir, state_dir
 
 DEFAULT_NAME = "seal"
 _MAX_FILE = 1 << 16
@@ -89,7 +90,7 @@ def key_paths(name: str = DEFAULT_NAME) -> tuple[str, str]:
     """The private and the public file of a pair, in the one folder that no tool can read."""
     if not re.fullmatch("[A-Za-z0-9_-]{1,64}", name):
         raise JailbindError(f"a key's name is 1 to 64 letters, digits, - and _, not {name!r}")
-    stem = os.path.join(places.state_dir(), "keys", name)
+    stem = os.path.join(state_dir(), "keys", name)
     return f"{stem}.key", f"{stem}.pub"
 
 
@@ -100,7 +101,7 @@ def generate(name: str = DEFAULT_NAME) -> tuple[str, str]:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
     private, public = key_paths(name)
-    places.private_dir(places.state_dir(), "keys")
+    private_dir(state_dir(), "keys")
     key = Ed25519PrivateKey.generate()
     try:
         fd = os.open(private, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -109,9 +110,7 @@ def generate(name: str = DEFAULT_NAME) -> tuple[str, str]:
     try:
         with open(fd, "wb") as file:
             file.write(key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()))
-        places.replace_file(
-            public, key.public_key().public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
-        )
+        replace_file(public, key.public_key().public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo))
         os.chmod(public, 0o644)
     except BaseException:
         # Half a pair would block the next attempt.

@@ -8,8 +8,8 @@ import time
 from _thread import allocate_lock
 from _weakrefset import WeakSet
 
-from jailbind import places
 from jailbind.errors import ReceiptUnwritable
+from jailbind.fs.locations import private_dir, state_dir
 from jailbind.receipts.chain import GENESIS, MAX_LINE, VERSION, NotALog, find_end, link
 
 TYPE_CHECKING = False
@@ -26,7 +26,7 @@ _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circula
 
 def logs_dir() -> str:
     """Where the logs go that were given no name."""
-    return os.path.join(places.state_dir(), "logs")
+    return os.path.join(state_dir(), "logs")
 
 
 def lock_file(fd: int, kind: int) -> None:
@@ -159,7 +159,7 @@ class Log:
                 raise NotALog("it was deleted or moved while in use") from None
             folder = os.path.dirname(self.path)
             if self._private:
-                places.private_dir(*os.path.split(folder))
+                private_dir(*os.path.split(folder))
             else:
                 os.makedirs(folder, exist_ok=True)
         self._name_is_synced = False

@@ -5,8 +5,8 @@ import os
 import re
 from dataclasses import asdict, dataclass
 
-from jailbind import places
 from jailbind.errors import JailbindError
+from jailbind.fs.files import replace_file
 from jailbind.receipts.keys import PrivateKey, PublicKey, read_small
 from jailbind.receipts.reader import Progress, Reader
 
@@ -89,7 +89,7 @@ def write_seal(log: str, key: PrivateKey, progress: Progress | None = None) -> S
         raise JailbindError(f"{log} no longer holds the lines that {path} covers; remove that file to seal it anew")
     signature = key.sign(_message(reader.lines, reader.head))
     seal = Seal(lines=reader.lines, head=reader.head, key=key.fingerprint, signature=signature.hex())
-    places.replace_file(path, json.dumps(asdict(seal)).encode() + b"\n")
+    replace_file(path, json.dumps(asdict(seal)).encode() + b"\n")
     # Whoever may read the log must be able to check it.
     os.chmod(path, os.stat(log).st_mode & 0o666)
     return seal

@@ -10,15 +10,15 @@ import time
 
 from jailbind.kernel.seccomp import Notice
 from jailbind.warden import reaping
-from jailbind.warden.broker import Broker
+from jailbind.warden.broker.dispatch import Broker
 from jailbind.warden.launch import fork_into
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from jailbind.warden.cell import Cell
-    from jailbind.warden.protocol import Request
+    from jailbind.protocol import Request
+    from jailbind.warden.sandbox import Sandbox
     from jailbind.warden.serve import Warden
 
 _SIGXCPU = 24
@@ -32,13 +32,13 @@ class _Ended(Exception):
 
 
 class Call:
-    def __init__(self, warden: Warden, cell: Cell, request: Request) -> None:
+    def __init__(self, warden: Warden, sandbox: Sandbox, request: Request) -> None:
         self.began = time.monotonic()
         self.warden = warden
-        self.cell = cell
-        self.plan = cell.plan
+        self.sandbox = sandbox
+        self.plan = sandbox.plan
         self.request = request
-        self.broker = Broker(cell, warden.spares)
+        self.broker = Broker(sandbox, warden.spares)
         self.launched = False
         self.used: list[resource.struct_rusage] = []
         self.watched = False
@@ -57,37 +57,37 @@ class Call:
         return self._report(outcome, reason)
 
     def _start(self) -> None:
-        cell, request = self.cell, self.request
+        sandbox, request = self.sandbox, self.request
         for rule in request["rules"]:
-            cell.grant(rule)
+            sandbox.grant(rule)
         if self.plan["hosts"]:
-            cell.announce_proxy(self.broker.loopback().start_proxy(self.plan["hosts"]))
-        argv = cell.fill_in(request["argv"])
-        if cell.child:
-            cell.child.release(argv, cell.envp)
+            sandbox.announce_proxy(self.broker.loopback().start_proxy(self.plan["hosts"]))
+        argv = sandbox.fill_in(request["argv"])
+        if sandbox.child:
+            sandbox.child.release(argv, sandbox.envp)
         if request["live"]:
             self._relay_output()
         # The agent writes the `started` receipt meanwhile. Nothing is let through before it says that it has.
         if self.warden.agent.receive() is None:
             raise _Ended("cancelled", None)
         self.began = time.monotonic()
-        if not cell.child:
-            cell.adopt(fork_into(cell, argv))
+        if not sandbox.child:
+            sandbox.adopt(fork_into(sandbox, argv))
             self.launched = True
 
     def _answer(self) -> None:
         try:
-            notice = Notice(self.cell.listener)
+            notice = Notice(self.sandbox.listener)
             if self.launched and notice.tid not in self.warden.spares:
                 self.broker.decide(notice)
             elif self.plan["filter"]["names"].get(notice.number) != "execve":
                 notice.proceed()  # Our own set-up: no tool's code has run in this process yet.
-            elif notice.tid == self.cell.pid and not self.cell.setup_error():
+            elif notice.tid == self.sandbox.pid and not self.sandbox.setup_error():
                 # The one way for a tool to start: every step of its confinement has succeeded.
                 notice.proceed()
                 self.launched = True
             else:
-                notice.answer(self.cell.setup_error() or errno.EPERM)
+                notice.answer(self.sandbox.setup_error() or errno.EPERM)
         except FileNotFoundError:
             pass  # The caller was killed, or interrupted by a signal.
 
@@ -101,21 +101,21 @@ class Call:
                     self.warden.agent.send((number + 1, data))
 
             try:
-                self.cell.streams[number].relay(forward)
+                self.sandbox.streams[number].relay(forward)
             except OSError:
                 pass
             finally:
                 done.release()
 
         for number in (0, 1):
-            self.cell.poller.unregister(self.cell.streams[number].source)
+            self.sandbox.poller.unregister(self.sandbox.streams[number].source)
             done = _thread.allocate_lock()
             done.acquire()
             _thread.start_new_thread(relay, (number, done))
             self.relays.append(done)
 
     def _supervise(self) -> None:
-        cell = self.cell
+        sandbox = self.sandbox
         deadline = self.began + self.plan["timeout"]
         wake = min(self.began + _TICK, deadline)
         while True:
@@ -124,12 +124,12 @@ class Call:
                     raise _Ended("timeout", None)
                 self._tick()
                 wake = min(now + _TICK, deadline)
-            for fd, _ in cell.poller.poll((wake - now) * 1000):
-                if fd == cell.listener:
+            for fd, _ in sandbox.poller.poll((wake - now) * 1000):
+                if fd == sandbox.listener:
                     self._answer()
-                elif fd in cell.sources:
-                    cell.sources[fd].read()
-                elif fd == cell.exited:
+                elif fd in sandbox.sources:
+                    sandbox.sources[fd].read()
+                elif fd == sandbox.exited:
                     return
                 elif fd == self.warden.agent.fd:
                     raise _Ended("cancelled", None)
@@ -157,33 +157,33 @@ class Call:
         if not self.watched:
             self.watched = True
             self._tell_keeper(
-                (self.warden.calls, self.plan["limits"], self.cell.private, self._room(), self.warden.spares)
+                (self.warden.calls, self.plan["limits"], self.sandbox.private, self._room(), self.warden.spares)
             )
-        while (orphan := reaping.exited_child()) and orphan != self.cell.pid:
+        while (orphan := reaping.exited_child()) and orphan != self.sandbox.pid:
             self.used.append(reaping.reap(orphan)[1])
 
     def _end_tree(self, exited: bool) -> int | None:
         """Leave no process. Returns the tool's wait status, if it ran."""
         status = None
-        if self.cell.pid:
+        if self.sandbox.pid:
             if not exited:
-                reaping.kill(self.cell.pid)
+                reaping.kill(self.sandbox.pid)
             elif self.watched:
-                self.cpu_charged = reaping.cpu_charged(self.cell.pid)
-            status, used = reaping.reap(self.cell.pid)
+                self.cpu_charged = reaping.cpu_charged(self.sandbox.pid)
+            status, used = reaping.reap(self.sandbox.pid)
             self.used.append(used)
         self.used += reaping.end_children(self.warden.spares)
-        return status if self.launched and not self.cell.setup_error() else None
+        return status if self.launched and not self.sandbox.setup_error() else None
 
     def _finish_output(self) -> None:
         """Take what is left in the pipes, now that nothing can write to them."""
-        cell = self.cell
-        for stream, relay in zip(cell.streams, self.relays, strict=False):
+        sandbox = self.sandbox
+        for stream, relay in zip(sandbox.streams, self.relays, strict=False):
             stream.close_sink()
             relay.acquire()
-        while ready := [fd for fd, _ in cell.poller.poll(0) if fd in cell.sources]:
+        while ready := [fd for fd, _ in sandbox.poller.poll(0) if fd in sandbox.sources]:
             for fd in ready:
-                cell.sources[fd].read()
+                sandbox.sources[fd].read()
 
     def _report(self, outcome: str | None, reason: str | None) -> dict[str, Any]:
         status = self._end_tree(exited=outcome is None)
@@ -193,10 +193,10 @@ class Call:
         report = self.broker.close()
         self._finish_output()
         if self.request["collect"]:
-            report["collected"] = self.cell.collect(self.request["collect"])
-        left_in_scratch = self.cell.clear_scratch()
+            report["collected"] = self.sandbox.collect(self.request["collect"])
+        left_in_scratch = self.sandbox.clear_scratch()
         if status is None and not outcome:
-            error = self.cell.setup_error()
+            error = self.sandbox.setup_error()
             outcome, reason = "setup_failed", os.strerror(error) if error else "the tool's process was killed"
         if status is not None:
             signal = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
@@ -210,7 +210,7 @@ class Call:
         report["outcome"] = outcome
         report["limit" if outcome == "limit" else "detail"] = reason
         report["wall_ms"] = round(wall * 1000, 3)
-        report["stdout"], report["stderr"] = self.cell.streams[0].summary(), self.cell.streams[1].summary()
+        report["stdout"], report["stderr"] = self.sandbox.streams[0].summary(), self.sandbox.streams[1].summary()
         # After these the link may hold a message that was meant for this call.
         report["last"] = outcome in ("cancelled", "lost", "setup_failed")
         # A warden's peak size shows in every later tool's.

@@ -11,7 +11,7 @@ from jailbind.kernel import landlock, libc, rights, seccomp, spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from jailbind.warden.protocol import Host
+    from jailbind.protocol import Host
 
 _NO_LANDLOCK = {
     errno.ENOSYS: "this kernel has no Landlock, or a container hides it; use Linux 6.1 or later",

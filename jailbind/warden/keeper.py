@@ -10,9 +10,10 @@ import resource
 import select
 import sys
 
+from jailbind.fs import folders
 from jailbind.kernel import libc
-from jailbind.warden import folders, host, reaping
-from jailbind.warden.protocol import Link
+from jailbind.protocol import Link
+from jailbind.warden import host, reaping
 from jailbind.warden.serve import Warden
 
 TYPE_CHECKING = False

@@ -12,7 +12,7 @@ from jailbind.kernel import landlock, seccomp
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.kernel.spawn import Child
-    from jailbind.warden.cell import Cell
+    from jailbind.warden.sandbox import Sandbox
 
 
 class FilterThread:
@@ -68,20 +68,20 @@ class FilterThread:
             pass
 
 
-def fork_into(cell: Cell, argv: list[bytes]) -> int:
+def fork_into(sandbox: Sandbox, argv: list[bytes]) -> int:
     """Start the tool under a filter with no listener. Raises OSError if it never ran."""
     # Close-on-exec, so that a tool cannot pass off its own failure as ours.
     report, failure = os.pipe()
-    plan = cell.plan
-    env = dict(word.split(b"=", 1) for word in cell.env)
+    plan = sandbox.plan
+    env = dict(word.split(b"=", 1) for word in sandbox.env)
     if (pid := os.fork()) == 0:
         try:
             os.setsid()
-            for target, fd in enumerate(cell.stdio):
+            for target, fd in enumerate(sandbox.stdio):
                 os.dup2(fd, target)
             os.chdir(plan["cwd"])
-            cell.limit(0)
-            landlock.enforce(cell.ruleset)
+            sandbox.limit(0)
+            landlock.enforce(sandbox.ruleset)
             # Last, or every tool would need the calls above granted.
             seccomp.load(plan["filter"]["bpf"])
             os.execve(plan["program"], argv, env)

@@ -9,12 +9,12 @@ import select
 from jailbind.kernel import libc, memfd
 from jailbind.warden import reaping
 from jailbind.warden.call import Call
-from jailbind.warden.cell import Blueprint, Cell
 from jailbind.warden.launch import FilterThread
+from jailbind.warden.sandbox import Blueprint, Sandbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from jailbind.warden.protocol import Filter, Link, Request
+    from jailbind.protocol import Filter, Link, Request
 
 
 def _plain_signals() -> None:
@@ -36,7 +36,7 @@ class Warden:
         self.agent = agent
         self.keeper = keeper
         self.calls = 0
-        # The processes of the cells that are built for later calls. No tool may touch them.
+        # The processes of the sandboxes that are built for later calls. No tool may touch them.
         self.spares: set[int] = set()
         self._scratch_prefix = os.fsencode(scratch_prefix)
         self._cells = 0
@@ -76,35 +76,35 @@ class Warden:
         try:
             blueprint = self._blueprint(request)
             stdin = _input_of(request, self.agent)
-            cell = (stdin is None and self._take_spare(blueprint)) or self._cell(blueprint, stdin)
+            sandbox = (stdin is None and self._take_spare(blueprint)) or self._sandbox(blueprint, stdin)
         except OSError as error:
             self.agent.send({"outcome": "setup_failed", "detail": error.strerror, "last": True})
             return False
         try:
-            report = Call(self, cell, request).run()
+            report = Call(self, sandbox, request).run()
             self.agent.send(report)
         finally:
-            cell.close()
+            sandbox.close()
         if stdin is None and not (report["last"] or blueprint.plan["copy"]):
             try:
-                blueprint.spare = self._cell(blueprint, None)
+                blueprint.spare = self._sandbox(blueprint, None)
                 self.spares.add(blueprint.spare.pid)
             except OSError:
                 pass  # The next call tries again, and reports it.
         return not report["last"]
 
-    def _take_spare(self, blueprint: Blueprint) -> Cell | None:
-        cell, blueprint.spare = blueprint.spare, None
-        if cell:
-            self.spares.discard(cell.pid)
-            if cell.has_died():
-                cell.discard()
+    def _take_spare(self, blueprint: Blueprint) -> Sandbox | None:
+        sandbox, blueprint.spare = blueprint.spare, None
+        if sandbox:
+            self.spares.discard(sandbox.pid)
+            if sandbox.has_died():
+                sandbox.discard()
                 return None
-        return cell
+        return sandbox
 
     def _retire(self, blueprint: Blueprint) -> None:
-        if cell := self._take_spare(blueprint):
-            cell.discard()
+        if sandbox := self._take_spare(blueprint):
+            sandbox.discard()
         blueprint.close()
 
     def _blueprint(self, request: Request) -> Blueprint:
@@ -122,10 +122,10 @@ class Warden:
             self._poller.register(thread.listener, select.POLLIN)
         return self._threads.get(wanted["sha256"])
 
-    def _cell(self, blueprint: Blueprint, stdin: int | None) -> Cell:
+    def _sandbox(self, blueprint: Blueprint, stdin: int | None) -> Sandbox:
         self._cells += 1
         scratch = b"%s%x" % (self._scratch_prefix, self._cells)
-        cell = Cell(blueprint, self._filter_thread(blueprint.plan["filter"]), scratch, stdin)
-        cell.poller.register(self.agent.fd, select.POLLIN)
-        cell.poller.register(self.keeper.fd, select.POLLIN)
-        return cell
+        sandbox = Sandbox(blueprint, self._filter_thread(blueprint.plan["filter"]), scratch, stdin)
+        sandbox.poller.register(self.agent.fd, select.POLLIN)
+        sandbox.poller.register(self.keeper.fd, select.POLLIN)
+        return sandbox

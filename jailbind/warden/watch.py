@@ -8,9 +8,9 @@ import time
 
 import psutil
 
+from jailbind.fs import folders
 from jailbind.kernel import procfs
-from jailbind.warden import folders
-from jailbind.warden.cell import most_threads
+from jailbind.warden.sandbox import most_threads
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
 # Sampling may take this share of one CPU, as long as the pause stays within the bounds above.

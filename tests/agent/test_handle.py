@@ -60,7 +60,7 @@ def test_a_part_of_a_response_is_an_error(repo, wrong):
 
 
 @pytest.mark.parametrize("arguments", ["", " ", "null", "{}", '{"path": null}', None, {}])
-def test_e1_no_arguments(repo, arguments):
+def test_no_arguments(repo, arguments):
     response = chat(("list_repo_dir", ""), ("read_repo_file", {"path": "README.md", "offset": None, "limit": None}))
     response["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"] = arguments
     assert answers(repo.binder().handle(response)) == [("call_1", "README.md\n"), ("call_2", "hello\n")]
@@ -70,20 +70,20 @@ def test_e1_no_arguments(repo, arguments):
 @pytest.mark.parametrize(
     "name", ["functions.read_repo_file", "read_repo_file<|channel|>commentary", "functionshell", "run_shell", ""]
 )
-def test_e3_a_near_name_is_unknown_and_halts(repo, form, name):
+def test_a_near_name_is_unknown_and_halts(repo, form, name):
     binder = repo.binder()
     assert answers(binder.handle(form((name, READ[1])))) == [("call_1", "refused: unknown_intent")]
     binder.handle(form(READ))
     assert verdicts(repo.receipts()) == [(name, "unknown_intent"), ("read_repo_file", "run_halted")]
 
 
-def test_e3_a_dotted_key_does_not_load(repo):
+def test_a_dotted_key_does_not_load(repo):
     with pytest.raises(JailbindError, match=r"fs\.read"):
         repo.binder('[tools."fs.read"]\nid = 1\ndescription = "d"\nprofile = "reader"\nargv = ["true"]')
 
 
 @every_format
-def test_e4_a_mixed_batch(repo, form):
+def test_a_mixed_batch(repo, form):
     batch = form((*READ, "a"), (*WRITE, "b"), (*READ, "a"), ("multi_tool_use.parallel", {}, "c"), (*READ, "d"))
     replies = answers(repo.binder().handle(batch))
     assert [call_id for call_id, _ in replies] == ["a", "b", "a", "c", "d"]
@@ -94,7 +94,7 @@ def test_e4_a_mixed_batch(repo, form):
     assert (repo.root / "README.md").read_text() == "hello\n"
 
 
-def test_e4_one_approval_does_not_cover_a_repeated_id(repo):
+def test_one_approval_does_not_cover_a_repeated_id(repo):
     decisions, threads = iter([True, False]), []
 
     def approver(pin):
@@ -119,14 +119,14 @@ def test_e4_one_approval_does_not_cover_a_repeated_id(repo):
         pytest.param("[" * 100_000, id="deep"),
     ],
 )
-def test_e5_broken_arguments_are_not_repaired(repo, naps, arguments):
+def test_broken_arguments_are_not_repaired(repo, naps, arguments):
     ((_, text),) = answers(repo.binder(naps).handle(chat(("write", arguments))))
     assert text.startswith("refused: invalid_arguments") and "truncated" in text
     assert (repo.root / "README.md").read_text() == "hello\n"
 
 
 @every_format
-def test_e5_the_last_call_of_a_cut_response_does_not_run(repo, naps, form):
+def test_the_last_call_of_a_cut_response_does_not_run(repo, naps, form):
     binder, calls = repo.binder(naps), [("read", READ[1]), ("write", {"path": "README.md", "content": ""})]
     first, last = answers(binder.handle(form(*calls, cut=True)))
     assert first[1] == "hello\n" and "truncated" in last[1]

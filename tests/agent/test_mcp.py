@@ -119,7 +119,7 @@ async def test_progress_and_cancellation(repo, naps, version):
         (answering(YES, delay=0.4), "did not answer in time"),
     ],
 )
-async def test_f6_no_write_without_a_yes(repo, version, client_options, why):
+async def test_no_write_without_a_yes(repo, version, client_options, why):
     server = build_server(repo.binder(), 0.1 if "in time" in why else 60)
     async with connected(server, version, **client_options) as client:
         refusal = await client.call_tool(*WRITE)

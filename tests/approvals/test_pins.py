@@ -7,9 +7,10 @@ import time
 import pytest
 from support import REPOSITORY
 
-from jailbind import Binder, JailbindError, assert_receipts, places
+from jailbind import Binder, JailbindError, assert_receipts
 from jailbind.approvals.preview import preview
 from jailbind.approvals.store import Pins
+from jailbind.fs.locations import private_dir, state_dir
 
 WRITE = {"path": "a.txt", "content": "new\n"}
 APPEND = """
@@ -120,8 +121,8 @@ def test_neither_model_nor_tool_can_approve(project):
     binder = project.binder()
     pin = binder.dispatch("write_repo_file", WRITE).approval
     assert binder.dispatch("write_repo_file", {**WRITE, "approval": pin}).error == "invalid_arguments"
-    script = ["sh", "-c", 'for f in "$0"/pins/*.waiting; do cp -p "$f" "${f%.*}.approved"; done', places.state_dir()]
-    assert not project.jailed(script, f'extends = "process"\nwrite = ["{os.path.dirname(places.state_dir())}"]').ok
+    script = ["sh", "-c", 'for f in "$0"/pins/*.waiting; do cp -p "$f" "${f%.*}.approved"; done', state_dir()]
+    assert not project.jailed(script, f'extends = "process"\nwrite = ["{os.path.dirname(state_dir())}"]').ok
     assert binder.dispatch("write_repo_file", WRITE).error == "approval_required"
     assert project.unjailed(script).returncode == 0
     assert binder.dispatch("write_repo_file", WRITE).ok
@@ -151,7 +152,7 @@ def test_requests_do_not_pile_up(project):
 
 def test_a_version_1_pin_opens_whole():
     (stored,) = (REPOSITORY / "tests/fixtures/v1/pins").iterdir()
-    copied = shutil.copy(stored, places.private_dir(places.state_dir(), "pins"))
+    copied = shutil.copy(stored, private_dir(state_dir(), "pins"))
     os.utime(copied, (2**32, 2**32))
     (pin,) = Pins().waiting()
     assert (pin.intent, pin.changes[0].path, pin.changes[0].content) == ("write_repo_file", "a.txt", b"new\n")

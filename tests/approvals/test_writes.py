@@ -136,7 +136,7 @@ WRITER = """
 import itertools, jailbind, os, sys
 binder = jailbind.Binder(receipts=sys.argv[1], approver=lambda pin: True)
 binder.check("write_repo_file", {"path": "a", "content": ""})
-import jailbind.gate
+import jailbind.approvals.gate
 for line in sys.stdin:
     if (pid := os.fork()) == 0:
         for number in itertools.count():

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jailbind.audit import baseline, baseline_text
-from jailbind.cli import audit_subject
+from jailbind.cli.audit import subject as audit_subject
 from jailbind.jail import syscalls
 from jailbind.jail.spec import SCRATCH, WORKSPACE, Limits, Profile
 from jailbind.policy.building import build_profile

@@ -9,7 +9,7 @@ import pytest
 
 from jailbind.audit.tracing import full_trace
 from jailbind.kernel import rights
-from jailbind.warden.trace import Tracer
+from jailbind.warden.trace.tracer import Tracer
 
 PYTHON = 'extends = "python"\ncache = false\nenv = { PYTHONPYCACHEPREFIX = "" }'
 ATTEMPTS = """

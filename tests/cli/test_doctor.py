@@ -5,11 +5,12 @@ import venv
 import pytest
 from support import JAILBIND
 
-from jailbind.cli import doctor_host, main
-from jailbind.cli.doctor_jail import file_system
-from jailbind.jail.planning import Layout
+from jailbind.cli import main
+from jailbind.cli.doctor import host as doctor_host
+from jailbind.cli.doctor.jail import file_system
+from jailbind.fs.paths import beneath
 from jailbind.kernel import rights
-from jailbind.places import beneath
+from jailbind.planning.layout import Layout
 
 WITHOUT_LANDLOCK = """\
 import errno, os, sys, pyseccomp

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from jailbind.errors import PolicyError
-from jailbind.jail import changes
-from jailbind.jail.copying import LARGEST_COPIED
+from jailbind.fs import snapshots
+from jailbind.workspace.views.copy import LARGEST_COPIED
 
 COPY = 'extends = "process"\nworkspace = "copy"\n'
 KEEPING = f'{COPY}cache = true\nkeep = ["*.o", "out"]\n'
@@ -27,13 +27,13 @@ def test_the_tool_changes_its_copy_and_nothing_else(project):
     project.write(".env", "hunter2")
     project.write(".env.example")
     (project.root / "alias").symlink_to(project.root / ".env")
-    before = changes.snapshot([str(project.root)], settle=True)
+    before = snapshots.snapshot([str(project.root)], settle=True)
     script = "stat -c %a src/a.txt; sed -i s/old/new/ src/a.txt; cat src/a.txt; ls -A; cat alias || pwd >&2"
     result = project.jailed(["sh", "-ec", script], COPY)
     assert result.stdout == "750\nnew\n.env.example\nalias\nsrc\n"
     assert "No such file" in result.stderr and not os.path.exists(result.stderr.splitlines()[-1])
     assert "denied" in project.jailed(["touch", project.root / "src/a.txt", project.root / "b"], COPY).stderr
-    assert changes.snapshot([str(project.root)]) == before
+    assert snapshots.snapshot([str(project.root)]) == before
 
 
 def test_a_script_of_the_project_runs_from_the_copy(project):

@@ -45,7 +45,7 @@ def check_optional(project, calls, setup=""):
     assert_denied(receipt, {name: 1 for name in calls if control[calls[name]] != "EPERM"})
 
 
-def test_c6_signals_do_not_leave_the_call(project, bystander):
+def test_signals_do_not_leave_the_call(project, bystander):
     calls = {
         "kill": "os.kill(pid, SIGCONT)",
         "tkill": "raw('tkill', pid, SIGCONT)",

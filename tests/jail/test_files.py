@@ -50,7 +50,7 @@ def test_metadata_changes_work_in_scratch_and_in_a_write_grant(project, path):
 
 
 @pytest.mark.parametrize("folder", ["src", "out2", "out/.git"])
-def test_c6_metadata_changes_are_refused_elsewhere(project, folder):
+def test_metadata_changes_are_refused_elsewhere(project, folder):
     path = project.write(f"{folder}/file")
     expected = dict.fromkeys(METADATA.values(), "EPERM")
     receipt = check(project, expected, TARGET.format(repr(str(path))), WRITES_OUT, untouched=[path])
@@ -125,7 +125,7 @@ def test_content_changes_are_refused_outside_the_grants(project):
     check(project, expected, untouched=[project.root])
 
 
-def test_a3_files_move_between_folders_of_scratch(project):
+def test_files_move_between_folders_of_scratch(project):
     statements = ["os.mkdir('sub')", "os.rename(write('a'), 'sub/a')", "os.link(write('b'), 'sub/b')"]
     assert_denied(check(project, dict.fromkeys(statements, "ok"), "os.chdir(scratch)"), {})
 
@@ -139,7 +139,7 @@ def test_git_init_cp_and_tar_keep_modes_in_a_write_grant(project):
     assert [stat.S_IMODE((project.root / f"out/{name}/run").stat().st_mode) for name in ("copy", "src")] == [0o751] * 2
 
 
-def test_c4_protected_paths_stay_so_inside_a_write_grant(project):
+def test_protected_paths_stay_so_inside_a_write_grant(project):
     project.git("init", "-q")
     for name in (".git/hooks/keep", "jailbind.toml", "deep/er/jailbind.toml", "deep/lib/.git/HEAD", "src/a.py"):
         project.write(name)
@@ -167,7 +167,7 @@ def test_c4_protected_paths_stay_so_inside_a_write_grant(project):
 
 
 @pytest.mark.parametrize("path", [".git/config", ".git/hooks/pre-commit", "sub/.GIT/config", "jailbind.toml"])
-def test_c4_the_write_tool_refuses_protected_paths(project, path):
+def test_the_write_tool_refuses_protected_paths(project, path):
     project.git("init", "-q")
     binder = project.binder()
     assert binder.dispatch("write_repo_file", {"path": path, "content": "x"}).error == "path_not_allowed"

@@ -6,8 +6,10 @@ import tracemalloc
 import pytest
 from jail.probing import LISTENER, check, policy_for
 
-from jailbind import places
-from jailbind.jail import gitdata, programs
+from jailbind.fs import programs
+from jailbind.fs.files import read_small
+from jailbind.fs.paths import real_path
+from jailbind.workspace.git import gitdata
 
 TOKEN = "dummy0token"
 HEADER = f'[http "https://example.invalid/"]\n\textraheader = AUTHORIZATION: basic {TOKEN}\n'
@@ -106,7 +108,7 @@ def test_a_token_written_in_place_between_two_calls(repository):
     assert [TOKEN in binder.dispatch("probe").stdout for _ in range(3)] == [False] * 3
 
 
-def test_d2_a_shell_with_busy_children_opens_files_while_a_stand_in_is_served(repository):
+def test_a_shell_with_busy_children_opens_files_while_a_stand_in_is_served(repository):
     """Its opens then pass through the warden, where SIGCHLD can interrupt them."""
     append(repository.root / ".git/config", HEADER)
     script = "i=0; while [ $i -lt 300 ]; do : & : < a.txt; : < a.txt; : < a.txt; i=$((i + 1)); done; wait"
@@ -228,7 +230,7 @@ def test_a_checked_in_config_costs_little_memory(project, config):
 
 def test_an_include_is_read_once_however_it_is_spelt(project, monkeypatch):
     project.write("more", HEADER)
-    opened, read_small = [], gitdata.read_small
+    opened = []
     monkeypatch.setattr(gitdata, "read_small", lambda path: opened.append(path) or read_small(path))
     found = gitdata.named_files(str(project.root), b"[include]\npath = more\npath = ./more\npath = more\n")
     assert (len(opened), list(found.values())) == (1, [True, True])
@@ -247,5 +249,5 @@ def test_a_padded_path_is_still_resolved(project):
     """A pyvenv.cfg can hold one, and the checks on a toolchain compare resolved paths."""
     (project.root / "link").symlink_to(project.outside)
     padded = f"{project.root}/link" + "/" * 5000
-    assert places.resolve(padded) == str(project.outside)
+    assert real_path(padded) == str(project.outside)
     assert programs.resolve_outside(padded, str(project.root)) is None

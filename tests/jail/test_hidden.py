@@ -41,13 +41,13 @@ def assert_both_routes(project, hidden, shown, profile=""):
     assert found == dict.fromkeys(hidden, "path_not_allowed") | dict.fromkeys(shown, 0)
 
 
-def test_f5_secrets_are_hidden_at_any_depth_and_templates_are_not(project):
+def test_secrets_are_hidden_at_any_depth_and_templates_are_not(project):
     for name in (*SECRETS, *PLAIN):
         project.write(name, "dummy")
     assert_both_routes(project, SECRETS, PLAIN)
 
 
-def test_f5_links_and_hard_links_do_not_show_a_secret(project):
+def test_links_and_hard_links_do_not_show_a_secret(project):
     secret = project.write(".env", "dummy")
     for name in ("plain", "sub/plain", "conf/real"):
         project.write(name)

@@ -7,7 +7,7 @@ import pytest
 from jail.probing import LISTENER, PYTHON, assert_denied, check, in_jail, needs_listener, python
 
 
-def test_a1_asyncio_wakes_for_a_thread_with_networking_off(project):
+def test_asyncio_wakes_for_a_thread_with_networking_off(project):
     script = "import asyncio, time; asyncio.run(asyncio.to_thread(time.sleep, 0.2)); print('woke')"
     result = project.jailed(python(script), 'extends = "process"\ntoolchains = ["python"]\nnetwork = "none"')
     assert result.stdout == "woke\n"
@@ -16,7 +16,7 @@ def test_a1_asyncio_wakes_for_a_thread_with_networking_off(project):
 
 @needs_listener
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-def test_a2_process_pools_work(project, pools, method):
+def test_process_pools_work(project, pools, method):
     script = f"""
         import multiprocessing
         with multiprocessing.get_context({method!r}).Pool(2) as pool:
@@ -26,7 +26,7 @@ def test_a2_process_pools_work(project, pools, method):
     assert (result.stdout, result.stderr, result.receipt["denied_syscalls"]) == ("[1, 2, 3]\n", "", {})
 
 
-def test_a4_git_and_pytest_get_a_home_of_their_own(project, monkeypatch):
+def test_git_and_pytest_get_a_home_of_their_own(project, monkeypatch):
     monkeypatch.setenv("HOME", str(project.outside))
     (project.outside / ".gitconfig").write_text("[user]\nname = outside\n")
     (project.outside / ".cache").mkdir()
@@ -41,14 +41,14 @@ def test_a4_git_and_pytest_get_a_home_of_their_own(project, monkeypatch):
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="node is not installed")
-def test_a5_a7_node_starts_and_reserves_memory_for_webassembly(project):
+def test_node_starts_and_reserves_memory_for_webassembly(project):
     script = "console.log(new WebAssembly.Memory({initial: 1}).buffer.byteLength)"
     result = project.jailed(["node", "-e", script], 'extends = "node"\nlimits = { memory_mb = 512 }')
     assert result.stdout == "65536\n"
     assert not {"clone3", "io_uring_setup"} & set(result.receipt["denied_syscalls"] or ())
 
 
-def test_a7_probes_get_enosys_and_are_no_violation(project):
+def test_probes_get_enosys_and_are_no_violation(project):
     statements = ["raw('clone3', 0, 0)", "raw('io_uring_setup', 0, 0)", "raw('openat2', 0, 0, 0, 0)"]
     expected = dict.fromkeys(statements, "ENOSYS")
     expected["import threading; (thread := threading.Thread()).start(); thread.join()"] = "ok"
@@ -57,7 +57,7 @@ def test_a7_probes_get_enosys_and_are_no_violation(project):
     assert_denied(receipt, {})
 
 
-def test_a10_the_usual_devices_work(project):
+def test_the_usual_devices_work(project):
     statements = [
         "os.write(os.open('/dev/null', os.O_RDWR | os.O_TRUNC), b'x')",
         "assert len(os.read(os.open('/dev/urandom', 0), 8)) == 8",
@@ -66,7 +66,7 @@ def test_a10_the_usual_devices_work(project):
     assert_denied(check(project, dict.fromkeys(statements, "ok")), {})
 
 
-def test_a12_a_grandchild_reads_its_own_proc_entry_and_never_the_marker(project, monkeypatch):
+def test_a_grandchild_reads_its_own_proc_entry_and_never_the_marker(project, monkeypatch):
     monkeypatch.setenv("MARKER", "dummy")
     script = ["sh", "-c", 'sh -c "head -n 1 /proc/self/maps; cat /proc/self/environ /proc/$PPID/environ; true"; true']
     result = project.jailed(script, 'extends = "process"\nproc = true')
@@ -76,7 +76,7 @@ def test_a12_a_grandchild_reads_its_own_proc_entry_and_never_the_marker(project,
     assert "MARKER=dummy" in project.unjailed(["sh", "-c", 'sh -c "cat /proc/self/environ"']).stdout
 
 
-def test_d2_500_dash_pipelines(project):
+def test_500_dash_pipelines(project):
     script = "i=0; while [ $i -lt 500 ]; do echo a | cat | tr a b; i=$((i + 1)); done"
     result = project.jailed([shutil.which("dash") or "sh", "-c", script], timeout=1200)
     assert (result.exit_code, result.stdout, result.stderr) == (0, "b\n" * 500, "")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from jailbind import toolchains
 from jailbind.errors import JailUnavailable
-from jailbind.jail import toolchains
+from jailbind.fs.paths import beneath
 from jailbind.jail.spec import Profile
-from jailbind.places import beneath
 
 LANDMARKS = {
     "python": ("bin/python", "bin/python3", "lib/python3.9/os.py"),

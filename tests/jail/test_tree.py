@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from jailbind.jail import changes
-from jailbind.jail.tree import Tree
+from jailbind.fs import snapshots
 from jailbind.kernel import inotify
+from jailbind.workspace.index import Tree
 
 
 def indexed(tree):
@@ -57,13 +57,13 @@ def test_the_index_follows_any_series_of_changes(project, monkeypatch, watched):
 def test_a_change_is_seen_though_its_time_is_set_back(project):
     edited, removed = project.write("a/edited", "old"), project.write("a/removed")
     project.write("a/same")
-    status, before = edited.stat(), changes.snapshot([str(project.root)], settle=True)
+    status, before = edited.stat(), snapshots.snapshot([str(project.root)], settle=True)
     edited.write_text("new")
     os.utime(edited, ns=(status.st_atime_ns, status.st_mtime_ns))
     removed.unlink()
     project.write("b/made")
     (project.root / "empty").mkdir()
-    assert changes.compare(before, changes.snapshot([str(project.root)]), str(project.root)) == {
+    assert snapshots.compare(before, snapshots.snapshot([str(project.root)]), str(project.root)) == {
         "created": ["b/made", "empty/"],
         "modified": ["a/edited"],
         "deleted": ["a/removed"],

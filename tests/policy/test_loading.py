@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import REPOSITORY
 
-from jailbind import PolicyError, places
+from jailbind import PolicyError
+from jailbind.fs.locations import state_dir
 from jailbind.policy import sources, trust
 from jailbind.policy.building import assemble
 from jailbind.policy.load import load_policy, load_profile
@@ -206,6 +207,6 @@ def test_a_found_policy_needs_trust_and_so_do_its_profile_files(project):
 
 def test_a_damaged_remembered_policy_is_made_again(project):
     first = load_policy(str(project.root))
-    (entry,) = os.scandir(f"{places.state_dir()}/compiled")
+    (entry,) = os.scandir(f"{state_dir()}/compiled")
     os.truncate(entry, entry.stat().st_size - 1)
     assert [tool.argv for tool in load_policy(str(project.root)).tools] == [tool.argv for tool in first.tools]

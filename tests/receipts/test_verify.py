@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from receipts.samples import POLICY, Run, digest, read, rechain
 
 from jailbind import JailbindError, assert_receipts
-from jailbind.cli import receipts_progress
+from jailbind.cli.receipts import progress as receipts_progress
 from jailbind.receipts import reader
 from jailbind.receipts.rules import Rules
 from jailbind.receipts.verify import verify

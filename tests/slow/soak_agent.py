@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from jailbind import Binder
-from jailbind.jail.jail import Cancel
+from jailbind.planning.prepared import Cancel
 
 THREADS = 16
 TALK = """

@@ -39,26 +39,26 @@ def test_a_failed_step_of_the_confinement_never_execs(project, step):
         assert (last["event"], last["error"]) == ("refused", "jail_unavailable")
 
 
-def test_b3_the_jail_needs_no_pidfd_getfd_or_ptrace(project):
+def test_the_jail_needs_no_pidfd_getfd_or_ptrace(project):
     assert dispatch_under(project, "errno", "pidfd_getfd=EPERM,process_vm_readv=EPERM,ptrace=EPERM,kcmp=EPERM")
     assert project.receipts()[-1]["denied_syscalls"] == ({} if LISTENER else None)
 
 
 @pytest.mark.parametrize(("code", "words"), [("ENOSYS", "has no Landlock"), ("EOPNOTSUPP", "lsm=")])
-def test_b4_without_landlock_nothing_runs(project, code, words):
+def test_without_landlock_nothing_runs(project, code, words):
     assert not dispatch_under(project, "errno", f"landlock_create_ruleset={code}")
     (receipt,) = project.receipts()
     assert (receipt["error"], words in receipt["detail"]) == ("jail_unavailable", True)
 
 
-def test_b2_under_an_outer_listener_tools_run_and_receipts_say_what_was_not_observed(project):
+def test_under_an_outer_listener_tools_run_and_receipts_say_what_was_not_observed(project):
     assert dispatch_under(project, *HOLDS_LISTENER)
     started, finished = project.receipts()
     assert "broker" not in started["layers"]
     assert [finished[name] for name in ("exit_code", "denied_syscalls", "programs")] == [0, None, None]
 
 
-def test_b2_under_an_outer_listener_a_profile_with_hosts_is_refused(project):
+def test_under_an_outer_listener_a_profile_with_hosts_is_refused(project):
     assert not dispatch_under(
         project, *HOLDS_LISTENER, policy=MARKS + '\nnetwork = "loopback"\nhosts = ["a.invalid:1"]'
     )
@@ -111,7 +111,7 @@ def test_no_descriptor_is_inherited(project):
         assert without_jail(project, statements, close_fds=False)[f"os.fstat({file.fileno()})"] == "ok"
 
 
-def test_d5_a_tool_does_not_read_the_agents_input(project):
+def test_a_tool_does_not_read_the_agents_input(project):
     script = """
 import sys, jailbind
 with jailbind.Binder(policy=sys.argv[1]) as binder:
@@ -122,7 +122,7 @@ print(result.exit_code, repr(result.stdout), sys.stdin.read())
     assert project.unjailed([sys.executable, "-I", "-c", script, policy], input="request").stdout == "0 '' request\n"
 
 
-def test_g2_the_workspace_supplies_no_module(project, monkeypatch):
+def test_the_workspace_supplies_no_module(project, monkeypatch):
     for name in ("ctypes", "struct", "psutil", "pyseccomp", "sitecustomize", "jailbind/__init__"):
         project.write(f"{name}.py", f"open({str(project.outside / 'imported')!r}, 'w')")
     monkeypatch.setenv("PYTHONPATH", str(project.root))

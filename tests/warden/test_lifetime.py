@@ -10,7 +10,7 @@ import pytest
 from jail.probing import PYTHON, is_gone, keeper_of, policy_for, python
 from support import wait_until
 
-from jailbind.jail.jail import Cancel
+from jailbind.planning.prepared import Cancel
 
 # Leaves a child, an orphan in a session of its own, and children that wait() overlooks or that are the warden's.
 TREE = """
@@ -46,7 +46,7 @@ def left_in(pools):
     ("ending", "outcome"),
     [("exit", "exited"), ("cancel", "cancelled"), ("close", "lost"), ("warden", "lost"), ("keeper", "lost")],
 )
-def test_d1_the_tree_is_gone_when_the_call_returns(project, pools, ending, outcome):
+def test_the_tree_is_gone_when_the_call_returns(project, pools, ending, outcome):
     binder, cancel, said = project.binder(policy_for(python(TREE))), Cancel(), []
     endings = {
         "exit": lambda: project.write("finish"),
@@ -69,7 +69,7 @@ def test_d1_the_tree_is_gone_when_the_call_returns(project, pools, ending, outco
     assert [line["event"] for line in project.receipts()] == ["started", "finished"] * 2
 
 
-def test_d1_a_timeout_ends_the_tree_and_keeps_its_output(project, pools):
+def test_a_timeout_ends_the_tree_and_keeps_its_output(project, pools):
     # Longer each time, since a slow host may not have built the tree by the first.
     for timeout in (0.5, 4, 30):
         if (result := project.jailed(python(TREE), PYTHON, timeout=timeout)).stdout:
@@ -80,7 +80,7 @@ def test_d1_a_timeout_ends_the_tree_and_keeps_its_output(project, pools):
 
 
 @pytest.mark.parametrize("workspace", ["direct", "copy"])
-def test_d1_the_agents_death_ends_everything(project, pools, workspace):
+def test_the_agents_death_ends_everything(project, pools, workspace):
     script = """
 import os, sys, jailbind
 jailbind.Binder(policy=sys.argv[1]).dispatch("probe", on_output=lambda _, data: os.write(1, data + b"\\n"))

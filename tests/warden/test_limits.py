@@ -69,12 +69,12 @@ def test_file_size_and_open_files(project):
     check(project, expected, profile=limited("file_size_mb = 1, open_files = 32"))
 
 
-def test_a5_address_space_is_not_capped(project):
+def test_address_space_is_not_capped(project):
     reserve = "import mmap; mmap.mmap(-1, 16 << 30, mmap.MAP_PRIVATE | 0x4000, prot=0); time.sleep(0.1)"
     check(project, {reserve: "ok"}, profile=limited("memory_mb = 128"))
 
 
-def test_a6_the_users_other_threads_do_not_count(project):
+def test_the_users_other_threads_do_not_count(project):
     done = threading.Event()
     for _ in range(100):
         threading.Thread(target=done.wait).start()
@@ -84,7 +84,7 @@ def test_a6_the_users_other_threads_do_not_count(project):
         done.set()
 
 
-def test_g4_a_sleeping_tool_times_out(project):
+def test_a_sleeping_tool_times_out(project):
     receipt = project.jailed(["sleep", "120"], timeout=0.2).receipt
     assert (receipt["outcome"], receipt["exit_code"], receipt["signal"]) == ("timeout", None, signal.SIGKILL)
 
@@ -94,7 +94,7 @@ def test_a_flood_of_refused_calls_does_not_put_off_the_timeout(project):
     assert project.jailed(flood, PYTHON, timeout=0.5).outcome == "timeout"
 
 
-def test_d3_output_is_kept_in_part_and_hashed_whole(project, pools):
+def test_output_is_kept_in_part_and_hashed_whole(project, pools):
     script = ["sh", "-c", "printf start; head -c 200000000 /dev/zero; printf failure"]
     binder = project.binder(policy_for(script, 'extends = "process"', timeout=600))
     result = binder.dispatch("probe")

@@ -20,7 +20,7 @@ from jail.probing import (
 )
 from support import wait_until
 
-from jailbind.jail.jail import Cancel
+from jailbind.planning.prepared import Cancel
 
 SETUP = """
 kept = []
@@ -67,7 +67,7 @@ def has_ipv6():
 
 
 @needs_listener
-def test_f3_a_call_reaches_its_own_listeners(project):
+def test_a_call_reaches_its_own_listeners(project):
     statements = [
         "talk(serve(('127.0.0.1', 0)))",
         "talk(serve(('127.0.0.2', 0)))",
@@ -84,7 +84,7 @@ def test_f3_a_call_reaches_its_own_listeners(project):
 
 
 @needs_listener
-def test_f3_an_outside_listener_is_refused_and_recorded(project, listen):
+def test_an_outside_listener_is_refused_and_recorded(project, listen):
     port = listen().getsockname()[1]
     statements = [
         f"new().connect(('127.0.0.1', {port}))",
@@ -169,7 +169,7 @@ def test_another_calls_listeners_and_scratch_are_refused(project, pools):
 
 
 @pytest.mark.parametrize("network", ["loopback", "none"])
-def test_c6_outside_unix_sockets_are_refused(project, listen, monkeypatch, network):
+def test_outside_unix_sockets_are_refused(project, listen, monkeypatch, network):
     monkeypatch.chdir(project.root)
     name = os.urandom(8).hex()
     (project.root / "out").mkdir()

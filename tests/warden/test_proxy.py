@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 from support import wait_until
 
-from jailbind.warden.proxy import Bounds, Proxy
+from jailbind.proxy.server import Bounds, Proxy
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
 RELAYED = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nhi"

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jailbind.warden.proxy_ledger import Ledger
-from jailbind.warden.proxy_routes import Refused, Router
-from jailbind.warden.proxy_rules import Rules, is_public, parse_target
+from jailbind.proxy.ledger import Ledger
+from jailbind.proxy.routes import Refused, Router
+from jailbind.proxy.rules import Rules, is_public, parse_target
 
 PUBLIC = "1.2.3.4 100.63.255.255 100.128.0.0 172.32.0.0 223.255.255.255 2a00::1 ::ffff:1.2.3.4 64:ff9b::1.2.3.4".split()
 NOT_PUBLIC = """

@@ -25,7 +25,7 @@ def terminal():
     os.close(master)
 
 
-def test_a2_what_others_keep_in_dev_shm_stays_unreadable_and_unchanged(project, shared):
+def test_what_others_keep_in_dev_shm_stays_unreadable_and_unchanged(project, shared):
     absent = "ENOENT" if LISTENER else "EACCES"
     expected = {
         f"read('{shared}')": "EACCES",
@@ -65,7 +65,7 @@ def test_the_warden_opens_only_regular_files_in_the_private_dev_shm(project):
     assert in_jail(project, expected, SHM)[0] == expected
 
 
-def test_a10_the_users_terminals_are_closed(project, terminal):
+def test_the_users_terminals_are_closed(project, terminal):
     resize = "fcntl.ioctl(os.open('{}', {} | os.O_NOCTTY), 0x5414, bytes(8))"
     expected = {resize.format(terminal, mode): "EACCES" for mode in (os.O_RDONLY, os.O_WRONLY, os.O_RDWR)}
     expected[resize.format(terminal, os.O_ACCMODE)] = "EPERM"
@@ -74,7 +74,7 @@ def test_a10_the_users_terminals_are_closed(project, terminal):
     assert list(in_jail(project, ["open('/dev/tty')"])[0].values()) == ["ENXIO"]
 
 
-def test_a10_a_tool_can_make_its_own_terminal(project):
+def test_a_tool_can_make_its_own_terminal(project):
     statement = "master, slave = os.openpty(); os.write(slave, b'hi'); assert os.read(master, 9) == b'hi'"
     # With no listener glibc falls back on the terminal's name, which Landlock refuses.
     assert_denied(check(project, {statement: "ok" if LISTENER else "EACCES"}), {})

@@ -1,0 +1,1 @@
+"""Files and paths, with no knowledge of jails."""

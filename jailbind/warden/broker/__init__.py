@@ -1,0 +1,1 @@
+"""Answers the syscalls that the filter hands to the warden."""

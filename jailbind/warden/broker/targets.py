@@ -1,0 +1,54 @@
+"""Calls aimed at a process by its number. They go ahead only if it belongs to this call."""
+
+from __future__ import annotations
+
+import errno
+import os
+
+from jailbind.kernel import procfs
+from jailbind.warden.broker import caller
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from jailbind.kernel.seccomp import Notice
+
+# The index of each call's target.
+CALLS = {
+    "kill": 0,
+    "tkill": 0,
+    "tgkill": 0,
+    "rt_sigqueueinfo": 0,
+    "rt_tgsigqueueinfo": 0,
+    "prlimit64": 0,
+    "setpriority": 1,
+    "sched_setaffinity": 0,
+    "sched_setattr": 0,
+    "sched_setparam": 0,
+    "sched_setscheduler": 0,
+}
+
+
+def _is_ours(pid: int) -> bool:
+    warden = os.getpid()
+    if not (pid := procfs.parent(pid)):
+        raise caller.failure(errno.ESRCH)
+    while pid not in (0, 1, warden):
+        pid = procfs.parent(pid)
+    return pid == warden
+
+
+def _is_our_group(group: int) -> bool:
+    # A group lies within one session, and the call's sessions hold nothing else.
+    if any(procfs.group(pid) == group for pid in procfs.descendants(os.getpid())):
+        return True
+    os.kill(-group, 0)  # Sends nothing; raises ESRCH for a group that has gone, as the tool expects.
+    return False
+
+
+def aim(notice: Notice, name: str, spares: set[int]) -> None:
+    target = notice.int32(CALLS[name])
+    if abs(target) in spares or (name == "setpriority" and notice.int32(0) != os.PRIO_PROCESS):
+        raise caller.Denied
+    if not (_is_ours(target) if target > 0 else name == "kill" and target < -1 and _is_our_group(-target)):
+        raise caller.Denied
+    notice.proceed()

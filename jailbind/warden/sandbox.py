@@ -1,0 +1,204 @@
+"""What one call runs in: a ruleset, scratch, pipes and a waiting process. It is built between calls."""
+
+from __future__ import annotations
+
+import os
+import resource
+import select
+import stat
+
+from jailbind.fs import folders
+from jailbind.kernel import landlock, procfs, rights
+from jailbind.kernel.libc import RESOLVE_NO_SYMLINKS, open_resolved
+from jailbind.kernel.spawn import Child, strings
+from jailbind.protocol import PROXY, SCRATCH
+from jailbind.warden import reaping
+from jailbind.warden.output import Capture
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from jailbind.protocol import Plan, Rule
+    from jailbind.warden.launch import FilterThread
+
+_SCRATCH, _PROXY = SCRATCH.encode(), PROXY.encode()
+_MOST_KEPT_OPEN = 256
+_THREADS_PER_PROCESS = 16
+
+
+def _open_rule(rule: Rule, offered: int) -> tuple[int, int]:
+    path, wanted, inode = rule
+    # The path was resolved when it was checked. A link that has appeared since would move the grant.
+    fd = open_resolved(path, os.O_PATH, RESOLVE_NO_SYMLINKS)
+    status = os.fstat(fd)
+    if inode and status.st_ino != inode:
+        os.close(fd)
+        raise OSError(0, "a path was replaced after it was checked")
+    return fd, wanted & offered & (-1 if stat.S_ISDIR(status.st_mode) else rights.ON_FILES)
+
+
+def _open_rules(rules: Iterable[Rule], offered: int) -> Iterator[tuple[int, int]]:
+    for rule in rules:
+        try:
+            yield _open_rule(rule, offered)
+        except OSError:
+            continue  # What has gone is not granted.
+
+
+def most_threads(limits: dict[str, int]) -> int:
+    return max(limits["processes"] * _THREADS_PER_PROCESS, 1024)
+
+
+def _capped(kind: int, soft: int, hard: int) -> tuple[int, tuple[int, int]]:
+    ceiling = resource.getrlimit(kind)[1]
+    return kind, (soft, hard) if ceiling == resource.RLIM_INFINITY else (
+        min(soft, ceiling),
+        min(hard, ceiling),
+    )
+
+
+class Blueprint:
+    """A plan, with what its sandboxes share."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.writable = [path for path, granted, _ in plan["rules"] if granted & rights.TRUNCATE]
+        few = len(plan["rules"]) <= _MOST_KEPT_OPEN
+        self._opened = list(_open_rules(plan["rules"], plan["landlock"][0])) if few else None
+        self.spare: Sandbox | None = None
+        limits = plan["limits"]
+        size = limits["file_size_mb"] << 20
+        self.rlimits = [
+            # The second's grace lets SIGXCPU arrive before SIGKILL.
+            _capped(resource.RLIMIT_CPU, limits["cpu_seconds"], limits["cpu_seconds"] + 1),
+            _capped(resource.RLIMIT_FSIZE, size, size),
+            _capped(resource.RLIMIT_NOFILE, limits["open_files"], limits["open_files"]),
+        ]
+        # This rlimit counts all of the user's threads, so it is only a backstop for the keeper's samples.
+        tasks = procfs.task_count() + most_threads(limits)
+        self.rlimits.append(_capped(resource.RLIMIT_NPROC, tasks, tasks))
+
+    def fill(self, ruleset: int) -> None:
+        for fd, granted in self._opened or ():
+            landlock.allow(ruleset, fd, granted)
+        if self._opened is None:
+            for fd, granted in _open_rules(self.plan["rules"], self.plan["landlock"][0]):
+                try:
+                    landlock.allow(ruleset, fd, granted)
+                finally:
+                    os.close(fd)
+
+    def close(self) -> None:
+        for fd, _ in self._opened or ():
+            os.close(fd)
+
+
+class Sandbox:
+    def __init__(self, blueprint: Blueprint, thread: FilterThread | None, scratch: bytes, stdin: int | None) -> None:
+        self.plan = plan = blueprint.plan
+        self.rlimits = blueprint.rlimits
+        self.writable = list(blueprint.writable)
+        self.granted: list[Rule] = []
+        self.listener = thread.listener if thread else -1
+        self.scratch = scratch if plan["scratch"] else b""
+        self.private = [path for path in (self.scratch, plan["copy"]) if path]
+        self.env = self.fill_in(plan["env"])
+        self.envp = strings(self.env)
+        self.pid = 0
+        self.child: Child | None = None
+        self.streams: tuple[Capture, ...] = ()
+        self.poller = select.poll()
+        self._fds = [os.open(os.devnull, os.O_RDONLY) if stdin is None else stdin]
+        try:
+            self._build(blueprint, thread)
+        except OSError:
+            self.discard()
+            raise
+
+    def _build(self, blueprint: Blueprint, thread: FilterThread | None) -> None:
+        plan = self.plan
+        self.ruleset = landlock.create_ruleset(*plan["landlock"])
+        self._fds.append(self.ruleset)
+        blueprint.fill(self.ruleset)
+        if self.scratch:
+            os.mkdir(self.scratch, 0o700)
+            self.grant((self.scratch, rights.WRITE, 0))
+        keep = plan["limits"]["output_kb"] << 10
+        self.streams = Capture(keep), Capture(keep)
+        self.stdio = self._fds[0], self.streams[0].sink, self.streams[1].sink
+        self.sources = {stream.source: stream for stream in self.streams}
+        for fd in self.sources:
+            self.poller.register(fd, select.POLLIN)
+        if thread:
+            self.child = Child(self.stdio, self.ruleset, plan["cwd"], plan["program"])
+            thread.start(self.child)
+            self.adopt(self.child.pid)
+            self.limit(self.pid)
+            self.poller.register(self.listener, select.POLLIN)
+
+    def adopt(self, pid: int) -> None:
+        self.pid = pid
+        self.exited = os.pidfd_open(pid)
+        self._fds.append(self.exited)
+        self.poller.register(self.exited, select.POLLIN)
+
+    def setup_error(self) -> int:
+        return self.child.error() if self.child else 0
+
+    def has_died(self) -> bool:
+        return bool(self.pid) and (self.exited, select.POLLIN) in self.poller.poll(0)
+
+    def fill_in(self, words: list[bytes]) -> list[bytes]:
+        return [word.replace(_SCRATCH, self.scratch) for word in words] if self.scratch else words
+
+    def grant(self, rule: Rule) -> None:
+        fd, granted = _open_rule(rule, self.plan["landlock"][0])
+        try:
+            landlock.allow(self.ruleset, fd, granted)
+        finally:
+            os.close(fd)
+        self.granted.append(rule)
+        if rule[1] & rights.TRUNCATE:
+            self.writable.append(rule[0])
+
+    def announce_proxy(self, url: str) -> None:
+        self.env = [word.replace(_PROXY, url.encode()) for word in self.env]
+        self.envp = strings(self.env)
+
+    def limit(self, pid: int) -> None:
+        for kind, values in self.rlimits:
+            resource.prlimit(pid, kind, values)
+
+    def collect(self, name: str) -> bytes | None:
+        """A file that the tool left in scratch. It may have left a link or a FIFO there instead."""
+        try:
+            fd = os.open(self.scratch + b"/" + os.fsencode(name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except OSError:
+            return None
+        try:
+            if not stat.S_ISREG(os.fstat(fd).st_mode):
+                return None
+            with open(fd, "rb", closefd=False) as file:
+                return file.read()
+        finally:
+            os.close(fd)
+
+    def clear_scratch(self) -> int:
+        return folders.remove(self.scratch) if self.scratch else 0
+
+    def discard(self) -> None:
+        """Take down a sandbox that was never used."""
+        if self.pid:
+            reaping.kill(self.pid)
+            reaping.reap(self.pid)
+        self.clear_scratch()
+        self.close()
+
+    def close(self) -> None:
+        for fd in self._fds:
+            os.close(fd)
+        for stream in self.streams:
+            stream.close()
+        if self.child:
+            self.child.close()

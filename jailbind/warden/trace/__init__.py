@@ -1,0 +1,1 @@
+"""Records what a call does, for an audit. It decides nothing."""

@@ -1,0 +1,211 @@
+"""Records what a traced call does. It decides nothing, raises nothing, and keeps a bounded amount.
+
+Options: "denied-paths" judges each path against the Landlock rules, and "paths" also lists those allowed.
+"counts" says that every granted syscall is traced, so that one which is not counted was not made.
+"""
+
+from __future__ import annotations
+
+import os
+
+from jailbind.warden.broker import metadata
+from jailbind.warden.trace import paths as trace_paths
+from jailbind.warden.trace import rules as trace_rules
+from jailbind.warden.trace import shell as trace_shell
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from jailbind.kernel.seccomp import Notice
+    from jailbind.warden.sandbox import Sandbox
+    from jailbind.warden.trace.rules import Need
+
+_MOST_THREADS = 4096
+_MOST_NAMES = 256
+# For each list in the record: the characters that it may hold, with a fixed charge for each entry.
+_ROOM, _ENTRY = 1 << 18, 32
+_EXECS = ("execve", "execveat")
+# The registers that say why a call was denied. None of them is a pointer or data.
+_TELLING = {"ioctl": (1,), "fcntl": (1,), "prctl": (0,), "clone": (0,), "socket": (0, 1), "socketpair": (0, 1)}
+_LOOKED_INTO = frozenset((*_EXECS, "rt_sigaction"))
+
+
+class _Tally:
+    """Counts rows of text, as long as there is room for them."""
+
+    def __init__(self) -> None:
+        self.rows: dict[tuple[str, ...], int] = {}
+        self.full = False
+        self._room = _ROOM
+
+    def add(self, *row: str) -> None:
+        if row not in self.rows:
+            size = sum(map(len, row)) + _ENTRY
+            if size > self._room:
+                self.full = True
+                return
+            self._room -= size
+        self.rows[row] = self.rows.get(row, 0) + 1
+
+
+class Tracer:
+    def __init__(self, sandbox: Sandbox) -> None:
+        plan = sandbox.plan
+        self._sandbox = sandbox
+        self._options = plan["trace"] or frozenset()
+        self._judges_paths = not self._options.isdisjoint(("paths", "denied-paths"))
+        self._looked_into = _LOOKED_INTO | trace_paths.CALLS if self._judges_paths else _LOOKED_INTO
+        self._paths = trace_paths.Paths(plan)
+        self._ruleset: trace_rules.Ruleset | None = None
+        self._counts: dict[str, dict[str, int]] = {}
+        self._threads: dict[int, tuple[str, dict[str, int]]] = {}
+        self._denied, self._programs, self._used, self._denied_paths = _Tally(), _Tally(), _Tally(), _Tally()
+        self._incomplete: set[str] = set()
+        self._saw_children = self._saw_threads = False
+        self._last_id = self._missed = 0
+
+    def saw(self, notice: Notice, name: str) -> None:
+        try:
+            # The kernel numbers notifications in order, so a gap is one that a signal took back.
+            if notice.id != self._last_id + 1:
+                self._note_gap(notice)
+            self._last_id = notice.id
+            process, counts = self._threads.get(notice.tid) or self._meet(notice.tid)
+            counts[name] = counts.get(name, 0) + 1
+            if name in self._looked_into:
+                self._look_into(notice, name, process)
+        except Exception:
+            if name != "rt_sigaction" and _still_waits(notice):
+                self._incomplete.add("programs" if name in _EXECS else "paths")
+
+    def denied(self, notice: Notice, name: str) -> None:
+        try:
+            process, counts = self._threads.get(notice.tid) or self._meet(notice.tid)
+            if notice.id == self._last_id:
+                counts[name] -= 1  # The broker took it up, and then refused it.
+            else:
+                self._note_gap(notice)
+                self._last_id = notice.id
+            registers = " ".join(hex(notice.args[at] & 0xFFFFFFFF) for at in _TELLING.get(name, ()))
+            self._denied.add(name, process, registers, self._target(notice, name))
+        except Exception:
+            self._incomplete.add("denied")
+
+    def _note_gap(self, notice: Notice) -> None:
+        if self._last_id:
+            self._missed += max(notice.id - self._last_id - 1, 0)
+
+    def _meet(self, tid: int) -> tuple[str, dict[str, int]]:
+        try:
+            with open(f"/proc/{tid}/status", "rb", buffering=0) as file:
+                pid = int(file.read(1024).partition(b"\nTgid:")[2].split()[0])
+            with open(f"/proc/{pid}/comm", "rb", buffering=0) as file:
+                process = os.fsdecode(file.read(64).removesuffix(b"\n"))
+            self._saw_children |= pid != self._sandbox.pid
+            self._saw_threads |= pid != tid
+        except (OSError, IndexError, ValueError):
+            process = "(gone)"
+        if process not in self._counts and len(self._counts) >= _MOST_NAMES:
+            process = "(others)"
+        if len(self._threads) >= _MOST_THREADS:
+            self._threads.clear()
+        self._threads[tid] = met = process, self._counts.setdefault(process, {})
+        return met
+
+    def _look_into(self, notice: Notice, name: str, process: str) -> None:
+        if name == "rt_sigaction":
+            trace_shell.restart_after_sigchld(notice)
+        elif name in _EXECS:
+            del self._threads[notice.tid]  # It is about to have another name.
+            self._paths.forget_memory()
+            if found := trace_paths.program(notice, name):
+                self._programs.add(self._shown(found[0]), process)
+                if self._judges_paths:
+                    self._judge(found[1], trace_rules.EXECUTE, process)
+        else:
+            for path, need in self._paths.accesses(notice, name, process):
+                self._judge(path, need, process)
+
+    def _judge(self, path: bytes, need: Need, process: str) -> None:
+        if not self._ruleset:
+            # Not before now: the call's own grants are added after the tracer is made.
+            plan = self._sandbox.plan
+            self._ruleset = trace_rules.Ruleset((*plan["rules"], *self._sandbox.granted), plan["landlock"][0])
+        if self._ruleset.denies(path, need):
+            self._denied_paths.add(self._shown(path), need[0], process)
+        elif "paths" in self._options and not self._used.full:
+            shown = self._shown(path)
+            # Names in scratch are often random, and gone with the call.
+            self._used.add(need[0], "{scratch}" if shown.startswith("{scratch}") else shown)
+
+    def _target(self, notice: Notice, name: str) -> str:
+        try:
+            return self._shown(trace_paths.named(metadata.open_target(notice, name))[0])
+        except Exception:
+            return ""  # The call names no file, or none that can be found.
+
+    def _shown(self, path: bytes) -> str:
+        """The path without the parts that differ from call to call."""
+        for root, place in ((self._sandbox.scratch, b"{scratch}"), (self._sandbox.plan["copy"], b"{copy}")):
+            if root and path.startswith(root) and path[len(root) : len(root) + 1] in (b"", b"/"):
+                return os.fsdecode(place + path[len(root) :])
+        if path.startswith(b"/proc/"):
+            number, slash, rest = path[6:].partition(b"/")
+            if number.isdigit():
+                # The tool's /proc/self was resolved here, where it means the warden.
+                path = b"/proc/" + (b"self" if int(number) == os.getpid() else b"PID") + slash + rest
+        return os.fsdecode(path)
+
+    def _program_rows(self) -> list[dict[str, Any]]:
+        plan = self._sandbox.plan
+        search = next((word[5:] for word in plan["env"] if word.startswith(b"PATH=")), b"")
+        folders = {os.fsdecode(os.path.realpath(f)) for f in search.split(b":") if f[:1] == b"/" and b"\0" not in f}
+        folder, name = os.path.split(plan["program"])
+        first = self._shown(os.path.join(os.path.realpath(folder), name))
+        rows = [(first, None), *((path, process) for path, process in self._programs.rows)]
+        return [{"path": path, "process": by, "on_path": os.path.dirname(path) in folders} for path, by in rows]
+
+    def close(self) -> dict[str, Any]:
+        try:
+            self._paths.forget_memory()
+            return self._record()
+        except Exception:
+            return {}  # What was not observed is null.
+
+    def _record(self) -> dict[str, Any]:
+        totals: dict[str, int] = {}
+        for counts in self._counts.values():
+            for name, count in counts.items():
+                totals[name] = totals.get(name, 0) + count
+        used: dict[str, list[str]] = {}
+        for access, path in sorted(self._used.rows):
+            used.setdefault(access, []).append(path)
+        tallies = {"denied": self._denied, "programs": self._programs, "paths": self._denied_paths}
+        tallies["allowed paths"] = self._used
+        trace = {
+            "options": sorted(self._options),
+            "syscalls": {name: count for name, count in sorted(totals.items()) if count},
+            "processes": {process: sorted(filter(made.get, made)) for process, made in self._counts.items()},
+            "children": self._saw_children,
+            "threads": self._saw_threads,
+            "denied": [
+                {"syscall": name, "process": process, "args": args or None, "path": path or None, "count": count}
+                for (name, process, args, path), count in self._denied.rows.items()
+            ],
+            "programs": self._program_rows(),
+            "paths": used if "paths" in self._options else None,
+            "missed": self._missed,
+            "incomplete": sorted(self._incomplete.union(name for name in tallies if tallies[name].full)),
+        }
+        denied = [dict(zip(("path", "access", "process"), row, strict=True)) for row in self._denied_paths.rows]
+        return {"trace": trace, "denied_paths": denied if self._judges_paths else None}
+
+
+def _still_waits(notice: Notice) -> bool:
+    """A call whose maker was killed meanwhile never ran, so nothing is missing from the record."""
+    try:
+        notice.confirm()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""A repository's own files, read as data."""

@@ -1,0 +1,1 @@
+"""The trees that calls see."""
