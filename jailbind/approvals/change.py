@@ -1,50 +1,10 @@
 """A change to one file, worked out before anything is asked or written."""
 
-import hashlib
-import os
-import stat
-from dataclasses import dataclass
-
 from jailbind.errors import Refusal
+from jailbind.fs.change import LARGEST_CHANGE, Change, digest, read_file
 from jailbind.policy.binding import Bound
 
-LARGEST_CHANGE = 128 << 20
-
-
-@dataclass(frozen=True, kw_only=True)
-class Change:
-    # Resolved, and relative to the workspace.
-    path: str
-    # The digest of the content that it replaces; None if there must be no such file.
-    before: str | None
-    # None deletes the file.
-    content: bytes | None
-    # None keeps the file's mode.
-    mode: int | None = None
-
-
-def digest(content: bytes | None) -> str | None:
-    return None if content is None else hashlib.sha256(content).hexdigest()
-
-
-def read_file(path: str, dir_fd: int | None = None) -> bytes | None:
-    """A regular file's content, or None if nothing has that name."""
-    try:
-        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=dir_fd)
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise Refusal("path_not_allowed", f"the file cannot be read: {error.strerror}") from None
-    try:
-        status = os.fstat(fd)
-        if not stat.S_ISREG(status.st_mode):
-            raise Refusal("path_not_allowed", "only regular files can be changed")
-        if status.st_size > LARGEST_CHANGE:
-            raise Refusal("invalid_arguments", f"the file is larger than {LARGEST_CHANGE >> 20} MiB")
-        with open(fd, "rb", closefd=False) as file:
-            return file.read()
-    finally:
-        os.close(fd)
+__all__ = ["LARGEST_CHANGE", "Change", "digest", "read_file"]
 
 
 def edited(text: bytes, old: bytes, new: bytes, name: str) -> bytes:

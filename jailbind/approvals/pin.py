@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from jailbind.approvals.change import Change, digest
+from jailbind.fs.change import Change
 
 VERSION = 1
 
@@ -47,7 +47,10 @@ class Pin:
     @cached_property
     def digest(self) -> str:
         """Covers everything that the person approves."""
-        changes = [(change.path, change.before, digest(change.content), change.mode) for change in self.changes]
+        changes = [
+            (change.path, change.before, change.after, change.mode, *([change.source] if change.source else []))
+            for change in self.changes
+        ]
         return _hash([self.subject, self.files, changes])
 
     @property
