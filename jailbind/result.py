@@ -1,7 +1,25 @@
-"""What a call gives back."""
+"""What a call gives back, and how it is put to a model."""
 
+import functools
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
+
+from jailbind.text import printable
+
+Outcome = Literal["exited", "signaled", "timeout", "limit", "cancelled", "setup_failed", "lost"]
+RefusalCode = Literal[
+    "unknown_intent",
+    "intent_not_allowed",
+    "invalid_arguments",
+    "path_not_allowed",
+    "approval_required",
+    "run_halted",
+    "jail_unavailable",
+    "receipt_unwritable",
+]
+ErrorCode = Literal[RefusalCode, "write_failed"]
 
 _ENDINGS = {
     "timeout": "the tool ran out of time",
@@ -9,23 +27,52 @@ _ENDINGS = {
     "setup_failed": "the tool could not be started",
     "lost": "the tool's supervisor died",
 }
+_ESCAPED = "a backslash was put before each line of the output that looks like one of jailbind's own notes"
 
 
-def _few(paths: list[str]) -> str:
-    return ", ".join(paths[:20]) + (f" and {len(paths) - 20} more" if len(paths) > 20 else "")
+def few(names: Iterable[str], most: int = 20) -> str:
+    """The first names, and a count of the rest."""
+    listed = list(names)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+
+
+@functools.cache
+def _imitation() -> re.Pattern[str]:
+    """The start of a line that could pass for one of those that `for_model` adds."""
+    unseen = r"[ \t\xa0\xad\u2000-\u200f\u202a-\u202f\u2060-\u206f\u3000\ufeff]*+"
+    # Other alphabets have letters that look the same.
+    name = unseen.join(rf"[{letter}{letter.upper()}\u0131-\u052f\uff21-\uff5a]" for letter in "jailbind")
+    bracketed = [
+        rf"{unseen}{name}{unseen}[:\uff1a]",
+        r"(?:stderr|no output|exit status \d+|killed by signal \d+|the tool passed its \w+ limit)\]",
+        r"(?:created|modified|deleted) .*\]$",
+        *(f"{outcome}: {ending}" for outcome, ending in _ENDINGS.items()),
+    ]
+    refusal = rf"(?:refused|failed): (?:{'|'.join(get_args(ErrorCode))})"
+    start = r"(?:\A|(?<=[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]))"
+    return re.compile(rf"{start}(?={unseen}(?:[\[\uff3b](?:{'|'.join(bracketed)})|{refusal}))", re.MULTILINE)
+
+
+def _escaped(output: str) -> str:
+    suspect = "[" in output or "\uff3b" in output or "ed: " in output
+    return _imitation().sub(r"\\", output) if suspect else output
 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
     # The call's last line in the log. Empty if not even a refusal could be written.
     receipt: dict[str, Any]
-    error: str | None = None
+    error: ErrorCode | None = None
     detail: str | None = None
-    outcome: str | None = None
+    outcome: Outcome | None = None
     exit_code: int | None = None
     stdout: str = ""
     stderr: str = ""
     approval: str | None = None
+    # jailbind's own words about the call, such as which lines were shown. Each is a clause without a full stop.
+    notes: tuple[str, ...] = ()
+    # The hidden files that the tool was kept from, relative to the workspace.
+    withheld: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -41,6 +88,24 @@ class Result:
             return f"the tool passed its {self.receipt.get('limit')} limit"
         return self.outcome and f"{self.outcome}: {_ENDINGS[self.outcome]}"
 
+    def _denials(self) -> Iterator[str]:
+        receipt = self.receipt
+        if addresses := [to["address"] for to in receipt.get("destinations") or () if not to["allowed"]]:
+            yield f"connecting to {few(addresses, 5)}"
+        if paths := receipt.get("denied_paths"):
+            yield few(dict.fromkeys(f"{denied['access']} of {denied['path'][:200]}" for denied in paths), 5)
+        if syscalls := receipt.get("denied_syscalls"):
+            yield f"the system call{'s' * (len(syscalls) > 1)} {few(syscalls, 5)}"
+
+    def all_notes(self) -> list[str]:
+        """`notes`, with what was withheld and, if the tool failed, what the jail was seen to deny."""
+        notes = list(self.notes)
+        if self.withheld:
+            notes.append(f"withheld as secret, so the content was not read: {few(self.withheld)}")
+        if self.outcome and not (self.ok or self.error) and (denied := "; ".join(self._denials())):
+            notes.append(f"the jail denied {denied}. If that caused the failure, the code may be correct")
+        return [printable(note) for note in notes]
+
     def for_model(self) -> str:
         """The only thing that a model is ever shown: no id, argv or receipt, and no hint of another name."""
         # These two describe the host, which is the operator's business.
@@ -49,14 +114,18 @@ class Result:
             filter(None, ("failed" if self.error == "write_failed" else "refused", self.error, detail))
         )
         changed = self.receipt.get("changed") or {}
-        changes = "; ".join(f"{verb} {_few(paths)}" for verb, paths in changed.items() if paths)
-        ending = self.ending()
+        changes = "; ".join(f"{verb} {few(paths)}" for verb, paths in changed.items() if paths)
+        ending, notes = self.ending(), self.all_notes()
+        stdout, stderr = _escaped(self.stdout), _escaped(self.stderr)
+        if (stdout, stderr) != (self.stdout, self.stderr):
+            notes.append(_ESCAPED)
         parts = [
-            self.stdout,
-            self.stderr and f"[stderr]\n{self.stderr}",
+            stdout,
+            stderr and f"[stderr]\n{stderr}",
             ending and f"[{ending}]",
-            changes and f"[{changes}]",
-            refusal,
+            changes and f"[{printable(changes)}]",
+            *(f"[jailbind: {note}]" for note in notes),
+            refusal and printable(refusal),
         ]
         *before, last = [part for part in parts if part] or ["[no output]"]
         text = "".join(part if part.endswith("\n") else f"{part}\n" for part in before) + last
