@@ -1,79 +1,236 @@
-"""The messages between the agent's process, the keeper and the wardens. No tool holds an end of a link."""
+"""The messages between the agent's process, the keeper and the wardens. No tool holds an end of a link.
 
-from __future__ import annotations
+    agent  -> keeper   ForkWarden, GuardFolder
+    keeper -> agent    Host
+    agent  -> warden   Request, then Go, then any number of Ask
+    warden -> agent    any number of Chunk and Progress, then Report
+    warden -> keeper   Watch, Unwatch
+    keeper -> warden   Exceeded
+
+Each receiver has a table of handlers for each phase, and a message that is not in it is fatal.
+The end of a link means "stop": it cancels a call, and ends a warden or the keeper.
+"""
 
 import _socket
 import marshal
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, TypedDict
+# A resolved path, its Landlock rights, and the inode that it must have (0 for any).
+Rule = tuple[bytes, int, int]
+# Conditions that must all hold, each as (argument, mask, value).
+Condition = tuple[tuple[int, int, int], ...]
+# Literal bytes; or literal bytes at even indexes and, at odd ones, "scratch" or "proxy", which the warden fills in.
+Word = bytes | tuple[bytes | str, ...]
 
-    # A resolved path, its Landlock rights, and the inode that it must have (0 for any).
-    Rule = tuple[bytes, int, int]
-    # Conditions that must all hold, each as (argument, mask, value).
-    Condition = tuple[tuple[int, int, int], ...]
-
-    class Host(TypedDict):
-        """What the keeper found by trying."""
-
-        problem: str | None
-        landlock: tuple[int, int, int]
-        listener: bool
-        folder: str
-        pid: int
-
-    class Filter(TypedDict):
-        bpf: bytes
-        sha256: str
-        listener: bool
-        names: dict[int, str]
-        brokered: frozenset[str]
-        # Granted calls that are notified all the same, to be counted, with the conditions of their grant.
-        observed: dict[str, tuple[Condition, ...]]
-
-    class Plan(TypedDict):
-        """The part of a call that its arguments do not change."""
-
-        filter: Filter
-        landlock: tuple[int, int, int]
-        rules: list[Rule]
-        program: bytes
-        cwd: bytes
-        env: list[bytes]
-        timeout: float
-        limits: dict[str, int]
-        scratch: bool
-        copy: bytes | None
-        copy_bytes: int
-        shm: bool
-        hosts: tuple[str, ...]
-        stand_ins: dict[bytes, bytes]
-        trace: frozenset[str] | None
-
-    class Request(TypedDict):
-        slot: int
-        plan: Plan | None
-        argv: list[bytes]
-        rules: list[Rule]
-        stdin: bytes
-        live: bool
-        collect: str | None
-
-
-# Stand for what only the warden knows. No argument can hold a NUL, so no model can write one.
 SCRATCH = "\0scratch\0"
 PROXY = "\0proxy\0"
 
+
+class Host(NamedTuple):
+    """What the keeper found by trying. With a `problem`, no tool can run."""
+
+    problem: str | None = None
+    # The filesystem rights, network rights and scopes on offer.
+    landlock: tuple[int, int, int] = (0, 0, 0)
+    listener: bool = False
+    # Holds every scratch folder of this keeper's wardens.
+    folder: str = ""
+    pid: int = 0
+
+
+class Filter(NamedTuple):
+    bpf: bytes
+    sha256: str
+    listener: bool
+    names: dict[int, str]
+    brokered: frozenset[str]
+    # Granted calls that are notified all the same, to be counted, with the conditions of their grant.
+    observed: dict[str, tuple[Condition, ...]]
+
+
+class Plan(NamedTuple):
+    """The part of a call that its arguments do not change."""
+
+    filter: Filter
+    landlock: tuple[int, int, int]
+    # Opened once, and kept for as long as the plan is. A rule follows the file, not its name.
+    rules: Sequence[Rule]
+    program: bytes
+    cwd: bytes
+    # Each is NAME=value.
+    env: Sequence[Word]
+    # None for a service.
+    timeout: float | None
+    limits: Mapping[str, int]
+    scratch: bool
+    # The root of the disposable copy that the tool runs in. It is private to the call, as scratch is.
+    copy: bytes | None = None
+    shm: bool = False
+    hosts: tuple[str, ...] = ()
+    # TCP ports on the host's loopback that the tool may connect to.
+    ports: tuple[int, ...] = ()
+    stand_ins: Mapping[bytes, bytes] = {}
+    trace: frozenset[str] | None = None
+
+
+class Job(NamedTuple):
+    """The part of a call that is its own."""
+
+    argv: Sequence[Word]
+    rules: Sequence[Rule] = ()
+    stdin: bytes = b""
+    # Whether output is passed on as it comes.
+    live: bool = False
+    # A file in scratch to bring back in the observation.
+    collect: str | None = None
+    # What the copy held before the call, which does not count against the scratch limit.
+    copy_bytes: int = 0
+
+
+class Output(NamedTuple):
+    """One stream: its start and its end, with the size and digest of the whole."""
+
+    head: bytes
+    tail: bytes
+    size: int
+    sha256: str
+
+    @property
+    def omitted(self) -> int:
+        return self.size - len(self.head) - len(self.tail)
+
+    def text(self) -> str:
+        gap = b"\n[... %d bytes omitted ...]\n" % self.omitted if self.omitted else b""
+        return (self.head + gap + self.tail).decode(errors="replace")
+
+
+class Observation(NamedTuple):
+    """What the kernel reported. What was not observed is None."""
+
+    outcome: str
+    exit_code: int | None = None
+    signal: int | None = None
+    limit: str | None = None
+    detail: str | None = None
+    wall_ms: float | None = None
+    cpu_ms: float | None = None
+    max_rss_kb: int | None = None
+    stdout: Output | None = None
+    stderr: Output | None = None
+    denied_syscalls: Mapping[str, int] | None = None
+    denied_paths: list[dict[str, Any]] | None = None
+    programs: list[str] | None = None
+    destinations: list[dict[str, Any]] | None = None
+    trace: Mapping[str, Any] | None = None
+    collected: bytes | None = None
+
+
+class ForkWarden(NamedTuple):
+    """Start a warden on the link that comes with this message."""
+
+
+class GuardFolder(NamedTuple):
+    """Empty this folder when the agent has gone, unless another process holds its lock."""
+
+    path: str
+
+
+class Request(NamedTuple):
+    """Finish a jail for this job, and hold it just short of its exec."""
+
+    # The warden keeps a few plans by number. `plan` is sent only to replace the one that it has.
+    plan_number: int
+    plan: Plan | None
+    job: Job
+    # Which of the tool's standard streams the descriptors that come with this message become.
+    streams: tuple[int, ...] = ()
+
+
+class Go(NamedTuple):
+    """The `started` receipt is written, so the tool may run."""
+
+
+class Ask(NamedTuple):
+    """Say what has been seen so far."""
+
+
+class Chunk(NamedTuple):
+    # 1 for stdout, 2 for stderr.
+    stream: int
+    data: bytes
+
+
+class Progress(NamedTuple):
+    seen: Observation
+
+
+class Report(NamedTuple):
+    """The call has ended, and none of its processes is left."""
+
+    seen: Observation
+    # Whether the warden now exits.
+    last: bool
+
+
+class Watch(NamedTuple):
+    """Sample this call's processes and folders against its limits."""
+
+    call: int
+    limits: Mapping[str, int]
+    folders: list[bytes]
+    room: int
+    # Children of the warden that are no part of the call.
+    spares: set[int]
+
+
+class Unwatch(NamedTuple):
+    """The call has ended."""
+
+
+class Exceeded(NamedTuple):
+    call: int
+    limit: str
+
+
+_KINDS: tuple[Any, ...] = (
+    *(Host, Filter, Plan, Job, Output, Observation),
+    *(ForkWarden, GuardFolder, Request, Go, Ask, Chunk, Progress, Report, Watch, Unwatch, Exceeded),
+)
+_NUMBERS = {kind: number for number, kind in enumerate(_KINDS)}
 _CHUNK = 1 << 16
-_FD_SPACE = _socket.CMSG_SPACE(4)
+_FD_SPACE = _socket.CMSG_SPACE(3 * 4)
+
+Message = tuple[Any, ...]
+Handlers = Mapping[type, Callable[[Any], object]]
+
+
+class OutOfTurn(Exception):
+    """A message came that this phase does not allow."""
+
+
+def _flatten(message: Message) -> tuple[int, list[Any], list[int]]:
+    """Its kind, its fields, and which of those are messages: marshal takes no subclass of tuple."""
+    fields = list(message)
+    inner = [at for at, value in enumerate(fields) if type(value) in _NUMBERS]
+    for at in inner:
+        fields[at] = _flatten(fields[at])
+    return _NUMBERS[type(message)], fields, inner
+
+
+def _restore(kind: int, fields: list[Any], inner: list[int]) -> Any:
+    for at in inner:
+        fields[at] = _restore(*fields[at])
+    return _KINDS[kind]._make(fields)
 
 
 class Link:
-    """Length-prefixed messages on a stream socket, each with at most one descriptor."""
+    """Length-prefixed messages on a stream socket, each with at most three descriptors."""
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
+        # Descriptors that have arrived, oldest first. Whoever takes one closes it.
         self.fds: list[int] = []
         self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
         # An application's setdefaulttimeout() would otherwise cut long calls short.
@@ -81,7 +238,7 @@ class Link:
         self._buffer = bytearray()
 
     @staticmethod
-    def pair() -> tuple[Link, int]:
+    def pair() -> "tuple[Link, int]":
         near, far = _socket.socketpair()
         return Link(near.detach()), far.detach()
 
@@ -90,14 +247,21 @@ class Link:
         """Whether a message has begun to arrive that polling the descriptor would not show."""
         return bool(self._buffer)
 
-    def send(self, message: Any, fd: int | None = None) -> None:
-        body = marshal.dumps(message)
+    def send(self, message: Message, fds: Sequence[int] = ()) -> None:
+        body = marshal.dumps(_flatten(message))
         data = len(body).to_bytes(4, "little") + body
-        if fd is not None:
-            rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, fd.to_bytes(4, "little"))]
+        if fds:
+            rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))]
             data = data[self._socket.sendmsg([data], rights, _socket.MSG_NOSIGNAL) :]
         if data:
             self._socket.sendall(data, _socket.MSG_NOSIGNAL)
+
+    def tell(self, message: Message, fds: Sequence[int] = ()) -> None:
+        """Send, if the other side is still there. If not, the end of the link will show it."""
+        try:
+            self.send(message, fds)
+        except ConnectionError:
+            pass
 
     def receive(self) -> Any:
         """The next message, or None once the other side has finished."""
@@ -111,10 +275,26 @@ class Link:
                 return None
             buffer += data
             if passed:
-                self.fds.append(int.from_bytes(passed[0][2][:4], "little"))
-        message = marshal.loads(buffer[4:end])
+                self.fds += memoryview(passed[0][2]).cast("i")
+        message = _restore(*marshal.loads(buffer[4:end]))
         del buffer[:end]
         return message
+
+    def handle_next(self, handlers: Handlers) -> bool:
+        """Wait for one message, and give it to its handler. False once the other side has finished."""
+        if (message := self.receive()) is None:
+            return False
+        if (handler := handlers.get(type(message))) is None:
+            raise OutOfTurn(type(message).__name__)
+        handler(message)
+        return True
+
+    def handle_arrived(self, handlers: Handlers) -> bool:
+        """The same, going on until polling the descriptor would show the next message."""
+        while self.handle_next(handlers):
+            if not self._buffer:
+                return True
+        return False
 
     def finish(self) -> None:
         """Send no more. Unlike close, this reaches the other side though a forked child holds a copy."""

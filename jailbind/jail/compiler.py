@@ -5,21 +5,18 @@ import functools
 import hashlib
 import marshal
 import os
-from typing import TYPE_CHECKING
 
 from jailbind.errors import JailUnavailable
 from jailbind.fs.remembered import remembered
 from jailbind.jail import syscalls
-
-if TYPE_CHECKING:
-    from jailbind.protocol import Filter
+from jailbind.protocol import Filter
 
 NATIVE = os.uname().machine
 # Numbers from here on belong to x32, or to nothing.
 _NUMBERS = 512
 
 
-def compile_filter(setting: syscalls.Setting) -> "Filter":
+def compile_filter(setting: syscalls.Setting) -> Filter:
     try:
         import pyseccomp as seccomp
     except (ImportError, RuntimeError, OSError) as error:
@@ -49,18 +46,11 @@ def compile_filter(setting: syscalls.Setting) -> "Filter":
         program.export_bpf(file)
         file.seek(0)
         bpf = file.read()
-    return {
-        "bpf": bpf,
-        "sha256": hashlib.sha256(bpf).hexdigest(),
-        "listener": setting.listener,
-        "names": names,
-        "brokered": rules.brokered,
-        "observed": rules.observed,
-    }
+    return Filter(bpf, hashlib.sha256(bpf).hexdigest(), setting.listener, names, rules.brokered, rules.observed)
 
 
 @functools.lru_cache(256)
-def filter_for(setting: syscalls.Setting) -> "Filter":
+def filter_for(setting: syscalls.Setting) -> Filter:
     """The compiled filter, kept among jailbind's state: importing libseccomp would double a cold call."""
     fields = [sorted(value) if isinstance(value, frozenset) else value for value in setting]
-    return remembered("filters", repr(fields), lambda: compile_filter(setting), marshal)
+    return Filter(*remembered("filters", repr(fields), lambda: tuple(compile_filter(setting)), marshal))

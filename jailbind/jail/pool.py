@@ -8,11 +8,7 @@ import time
 from _thread import allocate_lock
 
 from jailbind.errors import JailUnavailable
-from jailbind.protocol import Link
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from jailbind.protocol import Host, Plan
+from jailbind.protocol import ForkWarden, GuardFolder, Host, Link, Plan
 
 _MOST_IDLE = 16
 _BUILD_SECONDS = 0.0003
@@ -20,7 +16,7 @@ _PLANS_PER_WARDEN = 8
 
 
 class WardenLink:
-    def __init__(self, link: Link, host: "Host") -> None:
+    def __init__(self, link: Link, host: Host) -> None:
         self.link = link
         self.host = host
         self._plans: dict[object, tuple[int, Plan]] = {}
@@ -31,14 +27,14 @@ class WardenLink:
         # An idle warden says nothing, so anything to read is the end of its link.
         return not self._poller.poll(0)
 
-    def slot_for(self, key: object, plan: "Plan") -> "tuple[int, Plan | None]":
-        """Where the warden keeps this plan, and the plan itself if it has to be sent."""
+    def number_for(self, key: object, plan: Plan) -> tuple[int, Plan | None]:
+        """The number under which the warden keeps this plan, and the plan itself if it has to be sent."""
         held = self._plans.pop(key, None)
         if held is None and len(self._plans) == _PLANS_PER_WARDEN:
             held = self._plans.pop(next(iter(self._plans)))
-        slot = held[0] if held else len(self._plans)
-        self._plans[key] = slot, plan
-        return slot, None if held and held[1] is plan else plan
+        number = held[0] if held else len(self._plans)
+        self._plans[key] = number, plan
+        return number, None if held and (held[1] is plan or held[1] == plan) else plan
 
 
 def _library_folders() -> list[str]:
@@ -84,17 +80,15 @@ class _Keeper:
     def fork(self) -> Link:
         link, far = Link.pair()
         try:
-            self.link.send(("warden",), far)
-        except OSError:
-            pass  # The new link is then closed, and is found so.
+            self.link.tell(ForkWarden(), [far])
         finally:
             os.close(far)
         return link
 
-    def host(self) -> "Host":
+    def host(self) -> Host:
         self._host = self._host or self.link.receive()
-        if not self._host or self._host["problem"]:
-            raise JailUnavailable((self._host and self._host["problem"]) or "the warden died as it started")
+        if not self._host or self._host.problem:
+            raise JailUnavailable((self._host and self._host.problem) or "the warden died as it started")
         return self._host
 
     def has_exited(self) -> bool:
@@ -142,7 +136,20 @@ class Pool:
             self._unused = self._keeper.first
         return self._keeper
 
-    def acquire(self) -> WardenLink:
+    def _ready(self) -> tuple[_Keeper, Host]:
+        keeper = self._running()
+        try:
+            return keeper, keeper.host()
+        except JailUnavailable:
+            self._stop()
+            raise
+
+    def host(self) -> Host:
+        """What this host can enforce. It is the same object for as long as the keeper lives."""
+        with self._lock:
+            return self._ready()[1]
+
+    def acquire(self, tool: object = None) -> WardenLink:
         with self._lock:
             # A warden that has just replied is still building its next sandbox, so calls in a row take turns at two.
             while len(self._idle) > (busy := time.monotonic() < self._rested):
@@ -150,12 +157,7 @@ class Pool:
                 if warden.is_alive():
                     return warden
                 warden.link.close()
-            keeper = self._running()
-            try:
-                host = keeper.host()
-            except JailUnavailable:
-                self._stop()
-                raise
+            keeper, host = self._ready()
             link, self._unused = self._unused or keeper.fork(), None
         return WardenLink(link, host)
 
@@ -167,11 +169,11 @@ class Pool:
             warden.link.finish()
             warden.link.close()
 
-    def guard_slot(self, slot: str) -> None:
+    def guard_folder(self, path: str) -> None:
         """Have the keeper empty this folder, should the agent die while it holds a copy."""
         with self._lock:
             if self._keeper:
-                self._keeper.link.send(("slot", slot))
+                self._keeper.link.tell(GuardFolder(path))
 
     def _stop(self) -> None:
         keeper, self._keeper = self._keeper, None

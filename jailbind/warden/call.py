@@ -9,15 +9,14 @@ import resource
 import time
 
 from jailbind.kernel.seccomp import Notice
+from jailbind.protocol import Ask, Chunk, Exceeded, Go, Observation, Progress, Report, Unwatch, Watch
 from jailbind.warden import reaping
 from jailbind.warden.broker.dispatch import Broker
 from jailbind.warden.launch import fork_into
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
-    from jailbind.protocol import Request
+    from jailbind.protocol import Job, Message
     from jailbind.warden.sandbox import Sandbox
     from jailbind.warden.serve import Warden
 
@@ -32,20 +31,21 @@ class _Ended(Exception):
 
 
 class Call:
-    def __init__(self, warden: Warden, sandbox: Sandbox, request: Request) -> None:
+    def __init__(self, warden: Warden, sandbox: Sandbox, job: Job) -> None:
         self.began = time.monotonic()
         self.warden = warden
         self.sandbox = sandbox
         self.plan = sandbox.plan
-        self.request = request
+        self.job = job
         self.broker = Broker(sandbox, warden.spares)
         self.launched = False
         self.used: list[resource.struct_rusage] = []
         self.watched = False
         self.cpu_charged = 0.0
+        self.sending = _thread.allocate_lock()
         self.relays: list[_thread.LockType] = []
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> Report:
         outcome = reason = None
         try:
             self._start()
@@ -57,18 +57,18 @@ class Call:
         return self._report(outcome, reason)
 
     def _start(self) -> None:
-        sandbox, request = self.sandbox, self.request
-        for rule in request["rules"]:
+        sandbox, job = self.sandbox, self.job
+        for rule in job.rules:
             sandbox.grant(rule)
-        if self.plan["hosts"]:
-            sandbox.announce_proxy(self.broker.loopback().start_proxy(self.plan["hosts"]))
-        argv = sandbox.fill_in(request["argv"])
+        if self.plan.hosts:
+            sandbox.announce_proxy(self.broker.loopback().start_proxy(self.plan.hosts))
+        argv = sandbox.fill_in(job.argv)
         if sandbox.child:
             sandbox.child.release(argv, sandbox.envp)
-        if request["live"]:
+        if job.live:
             self._relay_output()
         # The agent writes the `started` receipt meanwhile. Nothing is let through before it says that it has.
-        if self.warden.agent.receive() is None:
+        if not self.warden.agent.handle_next({Go: lambda _: None}):
             raise _Ended("cancelled", None)
         self.began = time.monotonic()
         if not sandbox.child:
@@ -80,7 +80,7 @@ class Call:
             notice = Notice(self.sandbox.listener)
             if self.launched and notice.tid not in self.warden.spares:
                 self.broker.decide(notice)
-            elif self.plan["filter"]["names"].get(notice.number) != "execve":
+            elif self.plan.filter.names.get(notice.number) != "execve":
                 notice.proceed()  # Our own set-up: no tool's code has run in this process yet.
             elif notice.tid == self.sandbox.pid and not self.sandbox.setup_error():
                 # The one way for a tool to start: every step of its confinement has succeeded.
@@ -93,15 +93,10 @@ class Call:
 
     def _relay_output(self) -> None:
         """Pass output on from threads, so that a slow reader holds up the tool but not its timeout."""
-        sending = _thread.allocate_lock()
 
         def relay(number: int, done: _thread.LockType) -> None:
-            def forward(data: bytes) -> None:
-                with sending:
-                    self.warden.agent.send((number + 1, data))
-
             try:
-                self.sandbox.streams[number].relay(forward)
+                self.sandbox.streams[number].relay(lambda data: self._send(Chunk(number + 1, data)))
             except OSError:
                 pass
             finally:
@@ -116,8 +111,10 @@ class Call:
 
     def _supervise(self) -> None:
         sandbox = self.sandbox
-        deadline = self.began + self.plan["timeout"]
+        deadline = self.began + (self.plan.timeout or float("inf"))
         wake = min(self.began + _TICK, deadline)
+        if self.warden.agent.pending:
+            self._hear_agent()
         while True:
             if (now := time.monotonic()) >= wake:
                 if now >= deadline:
@@ -132,33 +129,37 @@ class Call:
                 elif fd == sandbox.exited:
                     return
                 elif fd == self.warden.agent.fd:
-                    raise _Ended("cancelled", None)
+                    self._hear_agent()
                 else:
                     self._hear_keeper()
 
+    def _send(self, message: Message) -> None:
+        with self.sending:
+            self.warden.agent.send(message)
+
+    def _hear_agent(self) -> None:
+        if not self.warden.agent.handle_arrived({Ask: self._tell_progress}):
+            raise _Ended("cancelled", None)
+
+    def _tell_progress(self, _: Ask) -> None:
+        wall_ms = round((time.monotonic() - self.began) * 1000, 3)
+        stderr = self.sandbox.streams[1].summary()
+        self._send(Progress(Observation("running", wall_ms=wall_ms, stderr=stderr, **self.broker.observed())))
+
     def _hear_keeper(self) -> None:
-        while message := self.warden.keeper.receive():
-            if message[0] == self.warden.calls:
-                raise _Ended("limit", message[1])
-            if not self.warden.keeper.pending:
-                return
-        raise _Ended("lost", "the warden's keeper has gone")
+        if not self.warden.keeper.handle_arrived({Exceeded: self._heed_verdict}):
+            raise _Ended("lost", "the warden's keeper has gone")
 
-    def _room(self) -> int:
-        return (self.plan["limits"]["scratch_mb"] << 20) + self.plan["copy_bytes"]
-
-    def _tell_keeper(self, message: tuple[object, ...]) -> None:
-        try:
-            self.warden.keeper.send(message)
-        except OSError:
-            pass  # Its absence shows as the end of the link.
+    def _heed_verdict(self, verdict: Exceeded) -> None:
+        if verdict.call == self.warden.calls:
+            raise _Ended("limit", verdict.limit)
 
     def _tick(self) -> None:
         if not self.watched:
             self.watched = True
-            self._tell_keeper(
-                (self.warden.calls, self.plan["limits"], self.sandbox.private, self._room(), self.warden.spares)
-            )
+            warden, limits = self.warden, self.plan.limits
+            room = (limits["scratch_mb"] << 20) + self.job.copy_bytes
+            warden.keeper.tell(Watch(warden.calls, limits, self.sandbox.private, room, warden.spares))
         while (orphan := reaping.exited_child()) and orphan != self.sandbox.pid:
             self.used.append(reaping.reap(orphan)[1])
 
@@ -185,15 +186,15 @@ class Call:
             for fd in ready:
                 sandbox.sources[fd].read()
 
-    def _report(self, outcome: str | None, reason: str | None) -> dict[str, Any]:
+    def _report(self, outcome: str | None, reason: str | None) -> Report:
         status = self._end_tree(exited=outcome is None)
         wall = time.monotonic() - self.began
         if self.watched:
-            self._tell_keeper(())
+            self.warden.keeper.tell(Unwatch())
         report = self.broker.close()
         self._finish_output()
-        if self.request["collect"]:
-            report["collected"] = self.sandbox.collect(self.request["collect"])
+        if self.job.collect:
+            report["collected"] = self.sandbox.collect(self.job.collect)
         left_in_scratch = self.sandbox.clear_scratch()
         if status is None and not outcome:
             error = self.sandbox.setup_error()
@@ -211,17 +212,19 @@ class Call:
         report["limit" if outcome == "limit" else "detail"] = reason
         report["wall_ms"] = round(wall * 1000, 3)
         report["stdout"], report["stderr"] = self.sandbox.streams[0].summary(), self.sandbox.streams[1].summary()
+        if 1 in self.sandbox.passed:
+            report["stdout"] = None
         # After these the link may hold a message that was meant for this call.
-        report["last"] = outcome in ("cancelled", "lost", "setup_failed")
+        last = outcome in ("cancelled", "lost", "setup_failed")
         # A warden's peak size shows in every later tool's.
-        report["last"] |= len(self.request["stdin"]) > _LARGE_INPUT
+        last |= len(self.job.stdin) > _LARGE_INPUT
         if not self.launched and "programs" in report:
             report["programs"] = []
-        return report
+        return Report(Observation(**report), last)
 
     def _limit_passed(self, signal: int | None, rss_kb: int, scratch: int) -> str | None:
         """A limit that a tool passed between two samples, or that the kernel enforced."""
-        limits = self.plan["limits"]
+        limits = self.plan.limits
         # The signal alone proves nothing, since a tool can raise it.
         if signal in (_SIGXCPU, reaping.SIGKILL) and self.cpu_charged >= limits["cpu_seconds"]:
             return "cpu"

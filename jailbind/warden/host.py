@@ -8,10 +8,7 @@ import os
 from _queue import SimpleQueue
 
 from jailbind.kernel import landlock, libc, rights, seccomp, spawn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from jailbind.protocol import Host
+from jailbind.protocol import Host
 
 _NO_LANDLOCK = {
     errno.ENOSYS: "this kernel has no Landlock, or a container hides it; use Linux 6.1 or later",
@@ -32,34 +29,29 @@ def _try_seccomp(answers: SimpleQueue[bool | None]) -> None:
             answers.put(None)
 
 
+def _problem(filesystem: int, listener: bool | None) -> str | None:
+    if not filesystem & rights.REFER:
+        return "Landlock ABI 1 cannot move files between folders; use Linux 6.1 or later"
+    if not spawn.SUPPORTED:
+        return "jailbind needs glibc, on x86_64 or aarch64"
+    if listener is None:
+        return "seccomp filters cannot be loaded here; use a kernel or container that allows them"
+    if not os.path.exists(f"/proc/self/task/{os.getpid()}"):
+        return "/proc is missing or belongs to another PID namespace; mount it"
+    return None
+
+
 def probe(folder: str) -> Host:
-    host: Host = {
-        "problem": None,
-        "landlock": (0, 0, 0),
-        "listener": False,
-        "folder": folder,
-        "pid": os.getpid(),
-    }
     answers: SimpleQueue[bool | None] = SimpleQueue()
     _thread.start_new_thread(_try_seccomp, (answers,))
     listener = answers.get()
     while _thread._count():
         os.sched_yield()  # The keeper must be single-threaded when it forks.
-    host["listener"] = bool(listener)
     try:
-        host["landlock"] = landlock.probe()
+        offered = landlock.probe()
     except OSError as error:
-        host["problem"] = _NO_LANDLOCK.get(error.errno or 0, f"Landlock is blocked here ({error.strerror})")
-        return host
-    if not host["landlock"][0] & rights.REFER:
-        host["problem"] = "Landlock ABI 1 cannot move files between folders; use Linux 6.1 or later"
-    elif not spawn.SUPPORTED:
-        host["problem"] = "jailbind needs glibc, on x86_64 or aarch64"
-    elif listener is None:
-        host["problem"] = "seccomp filters cannot be loaded here; use a kernel or container that allows them"
-    elif not os.path.exists(f"/proc/self/task/{os.getpid()}"):
-        host["problem"] = "/proc is missing or belongs to another PID namespace; mount it"
-    elif listener:
+        return Host(_NO_LANDLOCK.get(error.errno or 0, f"Landlock is blocked here ({error.strerror})"))
+    if listener:
         # Landlock already keeps tools out of our memory. An outer jail, which has the listener, forbids this.
         libc.become_undumpable()
-    return host
+    return Host(_problem(offered[0], listener), offered, bool(listener), folder, os.getpid())

@@ -12,13 +12,13 @@ import sys
 
 from jailbind.fs import folders
 from jailbind.kernel import libc
-from jailbind.protocol import Link
+from jailbind.protocol import Exceeded, ForkWarden, GuardFolder, Handlers, Host, Link, Unwatch, Watch
 from jailbind.warden import host, reaping
 from jailbind.warden.serve import Warden
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from jailbind.warden.watch import Watch
+    from jailbind.warden.watch import Sampler
 
 _AGENT_LINK = 3
 _PREFIX = "jailbind-"
@@ -33,9 +33,23 @@ class _Ward:
         # Held so that the agent learns of the warden's death only once its tree is gone.
         self.agent_end = agent_end
         self.prefix = prefix
-        self.watch: Watch | None = None
+        self.sampler: Sampler | None = None
+        self.handlers: Handlers = {Watch: self._watch, Unwatch: self._unwatch}
         # The link alone may not end: a child that waits for the warden's answer holds a copy of it.
         self.exited = os.pidfd_open(pid)
+
+    def _watch(self, watch: Watch) -> None:
+        from jailbind.warden.watch import Sampler
+
+        self.sampler = Sampler(self.pid, watch)
+
+    def _unwatch(self, _: Unwatch) -> None:
+        self.sampler = None
+
+    def sample(self) -> None:
+        if self.sampler and (limit := self.sampler.exceeded()):
+            self.link.tell(Exceeded(self.sampler.call, limit))
+            self.sampler = None
 
     def close(self) -> None:
         self.link.close()
@@ -56,11 +70,11 @@ def _try_lock(folder: str) -> int | None:
     return fd
 
 
-def _empty_if_unused(slot: str) -> None:
+def _empty_if_unused(folder: str) -> None:
     """Remove a disposable copy that a killed agent left, unless another call has taken its place."""
-    if (lock := _try_lock(slot)) is not None:
-        for name in os.listdir(slot):
-            folders.remove(f"{slot}/{name}")
+    if (lock := _try_lock(folder)) is not None:
+        for name in os.listdir(folder):
+            folders.remove(f"{folder}/{name}")
         os.close(lock)
 
 
@@ -70,39 +84,34 @@ class Keeper:
         self.agent_exit = agent_exit
         self.folder = folder
         self.wards: dict[int, _Ward] = {}
-        self.slots: set[str] = set()
+        self.guarded: set[str] = set()
         self.forked = 0
 
     def serve(self) -> None:
+        handlers: Handlers = {ForkWarden: self._fork, GuardFolder: self._guard}
         open_for_work = True
         while open_for_work or self.wards:
             poller = select.poll()
             exits = {ward.exited: ward for ward in self.wards.values()}
             for fd in (*self.wards, *exits, *((self.agent.fd, self.agent_exit) if open_for_work else ())):
                 poller.register(fd, select.POLLIN)
-            pauses = [ward.watch.pause_ms() for ward in self.wards.values() if ward.watch]
+            pauses = [ward.sampler.pause_ms() for ward in self.wards.values() if ward.sampler]
             ready = {fd for fd, _ in poller.poll(min(pauses, default=None))}
             for ward in exits.values():
-                if ward.exited in ready or (ward.link.fd in ready and not self._hear_warden(ward)):
+                if ward.exited in ready or (ward.link.fd in ready and not ward.link.handle_arrived(ward.handlers)):
                     self._bury(ward)
-            if self.agent_exit in ready or (self.agent.fd in ready and not self._hear_agent()):
+            if self.agent_exit in ready or (self.agent.fd in ready and not self.agent.handle_arrived(handlers)):
                 open_for_work = False
                 for ward in self.wards.values():
                     ward.link.finish()
             for ward in self.wards.values():
-                self._sample(ward)
+                ward.sample()
 
-    def _hear_agent(self) -> bool:
-        while message := self.agent.receive():
-            if message[0] == "warden":
-                self._fork(self.agent.fds.pop(0))
-            else:
-                self.slots.add(message[1])
-            if not self.agent.pending:
-                return True
-        return False
+    def _guard(self, guard: GuardFolder) -> None:
+        self.guarded.add(guard.path)
 
-    def _fork(self, agent_end: int) -> None:
+    def _fork(self, _: ForkWarden) -> None:
+        agent_end = self.agent.fds.pop(0)
         self.forked += 1
         prefix = f"{self.forked}-"
         link, far = Link.pair()
@@ -122,17 +131,6 @@ class Keeper:
         os.close(far)
         self.wards[link.fd] = _Ward(pid, link, agent_end, prefix)
 
-    def _hear_warden(self, ward: _Ward) -> bool:
-        while (message := ward.link.receive()) is not None:
-            ward.watch = None
-            if message:
-                from jailbind.warden.watch import Watch
-
-                ward.watch = Watch(ward.pid, *message)
-            if not ward.link.pending:
-                return True
-        return False
-
     def _bury(self, ward: _Ward) -> None:
         del self.wards[ward.link.fd]
         reaping.end_children(wardens={other.pid for other in self.wards.values()})
@@ -140,14 +138,6 @@ class Keeper:
             if name.startswith(ward.prefix):
                 folders.remove(f"{self.folder}/{name}")
         ward.close()
-
-    def _sample(self, ward: _Ward) -> None:
-        if ward.watch and (limit := ward.watch.exceeded()):
-            try:
-                ward.link.send((ward.watch.call, limit))
-            except OSError:
-                pass
-            ward.watch = None
 
 
 def _claim_folder(temp: str) -> str:
@@ -187,7 +177,7 @@ def main(agent: int, temp: str) -> None:
         _thread.stack_size(1 << 20)
         folder = _claim_folder(temp)
     except OSError as error:
-        link.send({"problem": f"the warden could not start: {error}"})
+        link.send(Host(f"the warden could not start: {error}"))
         return
     keeper = Keeper(link, agent_exit, folder)
     try:
@@ -199,8 +189,8 @@ def main(agent: int, temp: str) -> None:
         reaping.end_children()
         folders.remove(folder)
     try:
-        for slot in keeper.slots:
-            _empty_if_unused(slot)
+        for path in keeper.guarded:
+            _empty_if_unused(path)
         _sweep(temp)
     except OSError:
         pass

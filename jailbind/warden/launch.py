@@ -79,12 +79,12 @@ def fork_into(sandbox: Sandbox, argv: list[bytes]) -> int:
             os.setsid()
             for target, fd in enumerate(sandbox.stdio):
                 os.dup2(fd, target)
-            os.chdir(plan["cwd"])
+            os.chdir(plan.cwd)
             sandbox.limit(0)
             landlock.enforce(sandbox.ruleset)
             # Last, or every tool would need the calls above granted.
-            seccomp.load(plan["filter"]["bpf"])
-            os.execve(plan["program"], argv, env)
+            seccomp.load(plan.filter.bpf)
+            os.execve(plan.program, argv, env)
         except BaseException as error:
             os.write(failure, str(getattr(error, "strerror", error)).encode())
         finally:

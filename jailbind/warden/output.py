@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from _hashlib import openssl_sha256
 
+from jailbind.protocol import Output
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -48,6 +50,5 @@ class Capture:
         self.close_sink()
         os.close(self.source)
 
-    def summary(self) -> tuple[bytes, bytes, int, str]:
-        """The start, the end, the whole size and the whole digest."""
-        return self._head, self._tail, self._size, self._hash.hexdigest()
+    def summary(self) -> Output:
+        return Output(self._head, self._tail, self._size, self._hash.hexdigest())

@@ -11,18 +11,16 @@ from jailbind.fs import folders
 from jailbind.kernel import landlock, procfs, rights
 from jailbind.kernel.libc import RESOLVE_NO_SYMLINKS, open_resolved
 from jailbind.kernel.spawn import Child, strings
-from jailbind.protocol import PROXY, SCRATCH
 from jailbind.warden import reaping
 from jailbind.warden.output import Capture
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterable, Iterator, Mapping
 
-    from jailbind.protocol import Plan, Rule
+    from jailbind.protocol import Plan, Rule, Word
     from jailbind.warden.launch import FilterThread
 
-_SCRATCH, _PROXY = SCRATCH.encode(), PROXY.encode()
 _MOST_KEPT_OPEN = 256
 _THREADS_PER_PROCESS = 16
 
@@ -46,7 +44,7 @@ def _open_rules(rules: Iterable[Rule], offered: int) -> Iterator[tuple[int, int]
             continue  # What has gone is not granted.
 
 
-def most_threads(limits: dict[str, int]) -> int:
+def most_threads(limits: Mapping[str, int]) -> int:
     return max(limits["processes"] * _THREADS_PER_PROCESS, 1024)
 
 
@@ -63,11 +61,11 @@ class Blueprint:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.writable = [path for path, granted, _ in plan["rules"] if granted & rights.TRUNCATE]
-        few = len(plan["rules"]) <= _MOST_KEPT_OPEN
-        self._opened = list(_open_rules(plan["rules"], plan["landlock"][0])) if few else None
+        self.writable = [path for path, granted, _ in plan.rules if granted & rights.TRUNCATE]
+        few = len(plan.rules) <= _MOST_KEPT_OPEN
+        self._opened = list(_open_rules(plan.rules, plan.landlock[0])) if few else None
         self.spare: Sandbox | None = None
-        limits = plan["limits"]
+        limits = plan.limits
         size = limits["file_size_mb"] << 20
         self.rlimits = [
             # The second's grace lets SIGXCPU arrive before SIGKILL.
@@ -83,7 +81,7 @@ class Blueprint:
         for fd, granted in self._opened or ():
             landlock.allow(ruleset, fd, granted)
         if self._opened is None:
-            for fd, granted in _open_rules(self.plan["rules"], self.plan["landlock"][0]):
+            for fd, granted in _open_rules(self.plan.rules, self.plan.landlock[0]):
                 try:
                     landlock.allow(ruleset, fd, granted)
                 finally:
@@ -95,21 +93,26 @@ class Blueprint:
 
 
 class Sandbox:
-    def __init__(self, blueprint: Blueprint, thread: FilterThread | None, scratch: bytes, stdin: int | None) -> None:
+    def __init__(
+        self, blueprint: Blueprint, thread: FilterThread | None, scratch: bytes, passed: dict[int, int]
+    ) -> None:
+        """`passed` has descriptors for some of the standard streams. The sandbox closes them."""
         self.plan = plan = blueprint.plan
         self.rlimits = blueprint.rlimits
         self.writable = list(blueprint.writable)
         self.granted: list[Rule] = []
         self.listener = thread.listener if thread else -1
-        self.scratch = scratch if plan["scratch"] else b""
-        self.private = [path for path in (self.scratch, plan["copy"]) if path]
-        self.env = self.fill_in(plan["env"])
+        self.scratch = scratch if plan.scratch else b""
+        self.private = [path for path in (self.scratch, plan.copy) if path]
+        self._places = {"scratch": self.scratch, "proxy": b""}
+        self.env = self.fill_in(plan.env)
         self.envp = strings(self.env)
         self.pid = 0
         self.child: Child | None = None
         self.streams: tuple[Capture, ...] = ()
         self.poller = select.poll()
-        self._fds = [os.open(os.devnull, os.O_RDONLY) if stdin is None else stdin]
+        self.passed = passed
+        self._fds = [*passed.values()]
         try:
             self._build(blueprint, thread)
         except OSError:
@@ -118,20 +121,22 @@ class Sandbox:
 
     def _build(self, blueprint: Blueprint, thread: FilterThread | None) -> None:
         plan = self.plan
-        self.ruleset = landlock.create_ruleset(*plan["landlock"])
+        self.ruleset = landlock.create_ruleset(*plan.landlock)
         self._fds.append(self.ruleset)
         blueprint.fill(self.ruleset)
         if self.scratch:
             os.mkdir(self.scratch, 0o700)
             self.grant((self.scratch, rights.WRITE, 0))
-        keep = plan["limits"]["output_kb"] << 10
+        keep = plan.limits["output_kb"] << 10
         self.streams = Capture(keep), Capture(keep)
-        self.stdio = self._fds[0], self.streams[0].sink, self.streams[1].sink
+        if (stdin := self.passed.get(0)) is None:
+            self._fds.append(stdin := os.open(os.devnull, os.O_RDONLY))
+        self.stdio = stdin, self.passed.get(1, self.streams[0].sink), self.streams[1].sink
         self.sources = {stream.source: stream for stream in self.streams}
         for fd in self.sources:
             self.poller.register(fd, select.POLLIN)
         if thread:
-            self.child = Child(self.stdio, self.ruleset, plan["cwd"], plan["program"])
+            self.child = Child(self.stdio, self.ruleset, plan.cwd, plan.program)
             thread.start(self.child)
             self.adopt(self.child.pid)
             self.limit(self.pid)
@@ -149,11 +154,16 @@ class Sandbox:
     def has_died(self) -> bool:
         return bool(self.pid) and (self.exited, select.POLLIN) in self.poller.poll(0)
 
-    def fill_in(self, words: list[bytes]) -> list[bytes]:
-        return [word.replace(_SCRATCH, self.scratch) for word in words] if self.scratch else words
+    def fill_in(self, words: Iterable[Word]) -> list[bytes]:
+        return [
+            word
+            if isinstance(word, bytes)
+            else b"".join([self._places[part] if isinstance(part, str) else part for part in word])
+            for word in words
+        ]
 
     def grant(self, rule: Rule) -> None:
-        fd, granted = _open_rule(rule, self.plan["landlock"][0])
+        fd, granted = _open_rule(rule, self.plan.landlock[0])
         try:
             landlock.allow(self.ruleset, fd, granted)
         finally:
@@ -163,7 +173,8 @@ class Sandbox:
             self.writable.append(rule[0])
 
     def announce_proxy(self, url: str) -> None:
-        self.env = [word.replace(_PROXY, url.encode()) for word in self.env]
+        self._places["proxy"] = url.encode()
+        self.env = self.fill_in(self.plan.env)
         self.envp = strings(self.env)
 
     def limit(self, pid: int) -> None:

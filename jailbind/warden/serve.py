@@ -7,6 +7,7 @@ import os
 import select
 
 from jailbind.kernel import libc, memfd
+from jailbind.protocol import Exceeded, Observation, Report, Request
 from jailbind.warden import reaping
 from jailbind.warden.call import Call
 from jailbind.warden.launch import FilterThread
@@ -14,7 +15,7 @@ from jailbind.warden.sandbox import Blueprint, Sandbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from jailbind.protocol import Filter, Link, Request
+    from jailbind.protocol import Filter, Link
 
 
 def _plain_signals() -> None:
@@ -25,10 +26,11 @@ def _plain_signals() -> None:
     _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
 
 
-def _input_of(request: Request, agent: Link) -> int | None:
-    if agent.fds:
-        return agent.fds.pop()
-    return memfd.sealed(request["stdin"]) if request["stdin"] else None
+def _streams_of(request: Request, agent: Link) -> dict[int, int]:
+    passed = {stream: agent.fds.pop(0) for stream in request.streams}
+    if request.job.stdin and 0 not in passed:
+        passed[0] = memfd.sealed(request.job.stdin)
+    return passed
 
 
 class Warden:
@@ -39,7 +41,8 @@ class Warden:
         # The processes of the sandboxes that are built for later calls. No tool may touch them.
         self.spares: set[int] = set()
         self._scratch_prefix = os.fsencode(scratch_prefix)
-        self._cells = 0
+        self._built = 0
+        self._reusable = True
         self._blueprints: dict[int, Blueprint] = {}
         self._threads: dict[str, FilterThread] = {}
         self._listeners: dict[int, FilterThread] = {}
@@ -63,35 +66,35 @@ class Warden:
     def _serve_next(self) -> bool:
         fd = self._poller.poll()[0][0]
         if fd == self.agent.fd:
-            request = self.agent.receive()
-            return request is not None and self._serve_call(request)
+            return self.agent.handle_next({Request: self._serve_call}) and self._reusable
         if fd == self.keeper.fd:
-            # A verdict on a call that has ended since, or the keeper's farewell.
-            return self.keeper.receive() is not None
+            # A verdict that comes now is on a call that has ended.
+            return self.keeper.handle_arrived({Exceeded: lambda _: None})
         self._listeners[fd].let_through()
         return True
 
-    def _serve_call(self, request: Request) -> bool:
+    def _serve_call(self, request: Request) -> None:
         self.calls += 1
+        self._reusable = False
         try:
             blueprint = self._blueprint(request)
-            stdin = _input_of(request, self.agent)
-            sandbox = (stdin is None and self._take_spare(blueprint)) or self._sandbox(blueprint, stdin)
+            passed = _streams_of(request, self.agent)
+            sandbox = (not passed and self._take_spare(blueprint)) or self._sandbox(blueprint, passed)
         except OSError as error:
-            self.agent.send({"outcome": "setup_failed", "detail": error.strerror, "last": True})
-            return False
+            self.agent.send(Report(Observation("setup_failed", detail=error.strerror), last=True))
+            return
         try:
-            report = Call(self, sandbox, request).run()
+            report = Call(self, sandbox, request.job).run()
             self.agent.send(report)
         finally:
             sandbox.close()
-        if stdin is None and not (report["last"] or blueprint.plan["copy"]):
+        self._reusable = not report.last
+        if not (passed or report.last or blueprint.plan.copy):
             try:
-                blueprint.spare = self._sandbox(blueprint, None)
+                blueprint.spare = self._sandbox(blueprint, {})
                 self.spares.add(blueprint.spare.pid)
             except OSError:
                 pass  # The next call tries again, and reports it.
-        return not report["last"]
 
     def _take_spare(self, blueprint: Blueprint) -> Sandbox | None:
         sandbox, blueprint.spare = blueprint.spare, None
@@ -108,24 +111,24 @@ class Warden:
         blueprint.close()
 
     def _blueprint(self, request: Request) -> Blueprint:
-        slot = request["slot"]
-        if request["plan"]:
-            if old := self._blueprints.pop(slot, None):
+        number = request.plan_number
+        if request.plan:
+            if old := self._blueprints.pop(number, None):
                 self._retire(old)
-            self._blueprints[slot] = Blueprint(request["plan"])
-        return self._blueprints[slot]
+            self._blueprints[number] = Blueprint(request.plan)
+        return self._blueprints[number]
 
     def _filter_thread(self, wanted: Filter) -> FilterThread | None:
-        if wanted["listener"] and wanted["sha256"] not in self._threads:
-            thread = self._threads[wanted["sha256"]] = FilterThread(wanted["bpf"])
+        if wanted.listener and wanted.sha256 not in self._threads:
+            thread = self._threads[wanted.sha256] = FilterThread(wanted.bpf)
             self._listeners[thread.listener] = thread
             self._poller.register(thread.listener, select.POLLIN)
-        return self._threads.get(wanted["sha256"])
+        return self._threads.get(wanted.sha256)
 
-    def _sandbox(self, blueprint: Blueprint, stdin: int | None) -> Sandbox:
-        self._cells += 1
-        scratch = b"%s%x" % (self._scratch_prefix, self._cells)
-        sandbox = Sandbox(blueprint, self._filter_thread(blueprint.plan["filter"]), scratch, stdin)
+    def _sandbox(self, blueprint: Blueprint, passed: dict[int, int]) -> Sandbox:
+        self._built += 1
+        scratch = b"%s%x" % (self._scratch_prefix, self._built)
+        sandbox = Sandbox(blueprint, self._filter_thread(blueprint.plan.filter), scratch, passed)
         sandbox.poller.register(self.agent.fd, select.POLLIN)
         sandbox.poller.register(self.keeper.fd, select.POLLIN)
         return sandbox

@@ -10,6 +10,7 @@ import psutil
 
 from jailbind.fs import folders
 from jailbind.kernel import procfs
+from jailbind.protocol import Watch
 from jailbind.warden.sandbox import most_threads
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
@@ -48,17 +49,11 @@ def _unlinked_bytes(pids: list[int], roots: list[bytes]) -> int:
     return sum(found.values())
 
 
-class Watch:
-    def __init__(
-        self, warden: int, call: int, limits: dict[str, int], roots: list[bytes], room: int, spares: set[int]
-    ) -> None:
-        self.call = call
+class Sampler:
+    def __init__(self, warden: int, watch: Watch) -> None:
+        self.call, self._limits, self._roots, self._room, self._spares = watch
         self._warden = warden
-        self._limits = limits
-        self._roots = roots
-        self._room = room
-        self._spares = spares
-        self._walk = folders.sizes(roots)
+        self._walk = folders.sizes(self._roots)
         self._used = 0
         self._due = 0.0
 

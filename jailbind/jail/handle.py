@@ -1,0 +1,149 @@
+"""One launch, as the agent's process holds it. A tool call waits on its handle, and a service keeps it."""
+
+import os
+import select
+from _thread import allocate_lock
+from collections.abc import Callable, Hashable
+from typing import Self
+
+from jailbind.jail.pool import Pool, WardenLink
+from jailbind.protocol import Ask, Chunk, Go, Handlers, Job, Observation, Plan, Progress, Report, Request
+
+# Called with 1 for stdout or 2 for stderr, and the bytes as they come.
+OnOutput = Callable[[int, bytes], object]
+
+
+class Cancel:
+    """Ends calls from another thread. One that has not begun yet ends as soon as it does."""
+
+    def __init__(self) -> None:
+        self.cancelled = False
+        self._lock = allocate_lock()
+        self._running: set[WardenLink] = set()
+
+    def cancel(self) -> None:
+        with self._lock:
+            self.cancelled = True
+            for warden in self._running:
+                warden.link.finish()
+
+    def attach(self, warden: WardenLink) -> None:
+        with self._lock:
+            self._running.add(warden)
+            if self.cancelled:
+                warden.link.finish()
+
+    def detach(self, warden: WardenLink) -> bool:
+        """Whether the warden can serve another call."""
+        with self._lock:
+            self._running.discard(warden)
+            return not self.cancelled
+
+
+class Handle:
+    """A warden, set aside for one launch. Use it from one thread at a time, and close it in any case.
+
+    The order is `send_ahead`, the `started` receipt, `go`, and then `wait` or `abort`.
+    `tool` is whatever stays the same between the calls of one tool: a process is kept waiting for each.
+    """
+
+    def __init__(self, pool: Pool, tool: Hashable) -> None:
+        self._pool = pool
+        self._tool = tool
+        self._warden = pool.acquire(tool)
+        self._link = self._warden.link
+        self.host = self._warden.host
+        self.sent = False
+        # What was seen, once the launch has ended.
+        self.seen: Observation | None = None
+        self._progress: Observation | None = None
+        self._on_output: OnOutput | None = None
+        self._reusable = True
+        self._closed = False
+
+    def send_ahead(self, plan: Plan, job: Job, stdin_fd: int | None = None, stdout_fd: int | None = None) -> None:
+        """Let the warden finish the jail while the receipt is written. It runs nothing before `go`.
+
+        The tool gets copies of the descriptors. Output that goes to `stdout_fd` is not observed.
+        """
+        passed = {stream: fd for stream, fd in enumerate((stdin_fd, stdout_fd)) if fd is not None}
+        self.sent, self._reusable = True, False
+        request = Request(*self._warden.number_for(self._tool, plan), job, tuple(passed))
+        self._link.tell(request, [*passed.values()])
+
+    def go(self) -> None:
+        self._link.tell(Go())
+
+    def wait(self, on_output: OnOutput | None = None, cancel: Cancel | None = None) -> Observation:
+        """Wait until the launch has ended. After an exception, such as KeyboardInterrupt, call `abort`."""
+        self._on_output = on_output
+        if cancel:
+            cancel.attach(self._warden)
+        try:
+            while self.seen is None:
+                self._hear()
+            return self.seen
+        finally:
+            if cancel:
+                self._reusable &= cancel.detach(self._warden)
+
+    def has_ended(self) -> bool:
+        """Never waits for the tool. If it has ended, `seen` says how."""
+        poller = select.poll()
+        poller.register(self._link.fd, select.POLLIN)
+        while self.seen is None and (self._link.pending or poller.poll(0)):
+            self._hear()
+        return self.seen is not None
+
+    def observe(self) -> Observation:
+        """What has been seen since `go`, with the outcome "running"; or the last word, if the launch has ended."""
+        self._progress = None
+        if self.seen is None:
+            self._link.tell(Ask())
+        while (seen := self.seen or self._progress) is None:
+            self._hear()
+        # The question may have crossed the report, and would then come out of turn.
+        self._reusable = False
+        return seen
+
+    def abort(self) -> Observation:
+        """End the launch, and wait until its processes are gone."""
+        if not self.sent:
+            return Observation("cancelled")
+        self._link.finish()
+        try:
+            return self.wait()
+        except (EOFError, TypeError, ValueError, IndexError):
+            # The interrupt fell between reading part of a message and keeping it. The link's end is as good.
+            while os.read(self._link.fd, 1 << 16):
+                pass
+            return Observation("cancelled")
+        finally:
+            self._reusable = False
+
+    def _hear(self) -> None:
+        handlers: Handlers = {Chunk: self._take_chunk, Progress: self._take_progress, Report: self._take_report}
+        if not self._link.handle_next(handlers):
+            self.seen = Observation("lost", detail="the warden died")
+
+    def _take_chunk(self, chunk: Chunk) -> None:
+        if self._on_output:
+            self._on_output(chunk.stream, chunk.data)
+
+    def _take_progress(self, progress: Progress) -> None:
+        self._progress = progress.seen
+
+    def _take_report(self, report: Report) -> None:
+        self.seen, self._reusable = report.seen, not report.last
+
+    def close(self) -> None:
+        """Give the warden back. A launch that still runs is ended, without waiting for it."""
+        if not self._closed:
+            self._closed = True
+            self._pool.release(self._warden, self._reusable)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
