@@ -161,7 +161,7 @@ def _bpf(plan: _Plan) -> Export:
     # Jumps are relative, so the jail's own filter runs unchanged behind these few rules.
     prefix = [
         struct.pack("<HBBI", *instruction)
-        for number, name in sorted(compiled["names"].items())
+        for number, name in sorted(compiled.names.items())
         for condition in plan.added.get(name, ())
         for instruction in _allow_if(
             [
@@ -171,7 +171,7 @@ def _bpf(plan: _Plan) -> Export:
             ]
         )
     ]
-    return Export(b"".join(prefix) + compiled["bpf"], plan.notes)
+    return Export(b"".join(prefix) + compiled.bpf, plan.notes)
 
 
 FORMATS = {"oci": _oci, "systemd": _systemd, "bpf": _bpf}

@@ -129,7 +129,7 @@ CASES = [
 def test_the_bpf_and_the_oci_profile_decide_alike(arch):
     profile = build_profile("python")[0]
     bpf, document = export.export(profile, "bpf", arch).content, json.loads(export.export(profile, "oci", arch).content)
-    numbers = {name: at for at, name in compiler.compile_filter(surface.setting_of(profile, arch))["names"].items()}
+    numbers = {name: at for at, name in compiler.compile_filter(surface.setting_of(profile, arch)).names.items()}
     for name, args, expected in CASES:
         assert verdict(bpf, ARCHES[arch], numbers[name], args) == expected, name
         assert verdict(bpf, 0x40000003, numbers[name], args) == KILL
