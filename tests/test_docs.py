@@ -63,7 +63,7 @@ def test_the_reference_policy_works(project):
 @pytest.mark.parametrize("name", shipped_profiles())
 def test_the_syscall_counts_are_current(project, name):
     profile, _ = load_profile(name, load_policy(str(project.root), None))
-    on_x86_64 = compile_filter(surface.setting_of(profile, "x86_64"))["names"].values()
+    on_x86_64 = compile_filter(surface.setting_of(profile, "x86_64")).names.values()
     count = len(surface.of_profile(profile).syscalls.intersection(on_x86_64))
     assert f"| `{name}` | {count} |" in (DOCS / "policy.md").read_text()
 

@@ -1,10 +1,11 @@
 """What a jail is asked for, and what is seen of the program in it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from jailbind.protocol import SCRATCH
+from jailbind.protocol import Observation as Observation
+from jailbind.protocol import Output as Output
 
 # Stand in argv and env for what only the jail knows. No argument can hold a NUL, so no model can write one.
 WORKSPACE, CACHE = "\0workspace\0", "\0cache\0"
@@ -94,41 +95,3 @@ class JailSpec(NamedTuple):
 
     def traced(self, trace: Trace) -> "JailSpec":
         return self._replace(confinement=replace(self.confinement, trace=trace))
-
-
-class Output(NamedTuple):
-    """One stream: its start and its end, with the size and digest of the whole."""
-
-    head: bytes
-    tail: bytes
-    size: int
-    sha256: str
-
-    @property
-    def omitted(self) -> int:
-        return self.size - len(self.head) - len(self.tail)
-
-    def text(self) -> str:
-        gap = b"\n[... %d bytes omitted ...]\n" % self.omitted if self.omitted else b""
-        return (self.head + gap + self.tail).decode(errors="replace")
-
-
-class Observation(NamedTuple):
-    """What the kernel reported. What was not observed is None."""
-
-    outcome: str
-    exit_code: int | None = None
-    signal: int | None = None
-    limit: str | None = None
-    detail: str | None = None
-    wall_ms: float | None = None
-    cpu_ms: float | None = None
-    max_rss_kb: int | None = None
-    stdout: Output | None = None
-    stderr: Output | None = None
-    denied_syscalls: Mapping[str, int] | None = None
-    denied_paths: list[dict[str, Any]] | None = None
-    programs: list[str] | None = None
-    destinations: list[dict[str, Any]] | None = None
-    trace: Mapping[str, Any] | None = None
-    collected: bytes | None = None

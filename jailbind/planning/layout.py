@@ -15,14 +15,14 @@ from jailbind.fs.paths import beneath, real_path
 from jailbind.jail import compiler, grants, syscalls
 from jailbind.jail.spec import CACHE, GIT_EXCLUDES, WORKSPACE, Confinement, Profile
 from jailbind.kernel import rights
-from jailbind.protocol import PROXY, SCRATCH
+from jailbind.protocol import PROXY, SCRATCH, Plan, Word
 from jailbind.workspace import secrets
 from jailbind.workspace.git import gitdata
 from jailbind.workspace.restrictions import Restrictions
 from jailbind.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from jailbind.protocol import Host, Plan
+    from jailbind.protocol import Host
     from jailbind.toolchains import Toolchain
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
@@ -34,6 +34,10 @@ _KEEP_SECONDS = 5
 def _profile_digest(profile: Profile) -> str:
     fields = {name: sorted(value) if isinstance(value, frozenset) else value for name, value in vars(profile).items()}
     return hashlib.sha256(ascii(fields).encode()).hexdigest()
+
+
+def word_of(text: str) -> Word:
+    return tuple(part if at % 2 else os.fsencode(part) for at, part in enumerate(text.split("\0")))
 
 
 def _user() -> str:
@@ -56,7 +60,7 @@ class Layout:
         self.workspace = workspace
         self.host = host
         self.profile = profile = confinement.profile
-        if not host["listener"] and (profile.hosts or confinement.trace):
+        if not host.listener and (profile.hosts or confinement.trace):
             wanted = "`hosts`" if profile.hosts else "tracing"
             raise JailUnavailable(f"{wanted} needs a seccomp listener, and an outer process holds the only one")
         self._expires = time.monotonic() + _KEEP_SECONDS
@@ -205,7 +209,7 @@ class Layout:
             read=read,
             write=self.write,
             searched=[root, *self.restrictions.roots],
-            hidden={*self.restrictions.hidden, self.host["folder"]},
+            hidden={*self.restrictions.hidden, self.host.folder},
             protected=self.restrictions.protected,
             listing=self._listing,
         )
@@ -218,7 +222,7 @@ class Layout:
             rules[self.cache] = rights.WRITE
         return rules
 
-    def environment(self, workspace: str) -> list[bytes]:
+    def environment(self, workspace: str) -> list[Word]:
         profile = self.profile
         env = {"PATH": ":".join(dict.fromkeys(self._path))}
         if profile.scratch:
@@ -233,18 +237,18 @@ class Layout:
         env |= {name: os.environ[name] for name in profile.pass_env if name in os.environ}
         for found in self.toolchains:
             found.extend(env)
-        return [os.fsencode(f"{name}={self.fill_in(value, workspace)}") for name, value in env.items()]
+        return [word_of(f"{name}={self.fill_in(value, workspace)}") for name, value in env.items()]
 
     def fill_in(self, word: str, workspace: str) -> str:
         return word.replace(WORKSPACE, workspace).replace(CACHE, self.cache)
 
     def _plan(self) -> "Plan":
         profile, trace = self.profile, self.confinement.trace
-        filesystem, _, scopes = self.host["landlock"]
+        filesystem, _, scopes = self.host.landlock
         setting = syscalls.Setting(
             granted=profile.syscalls,
             arch=compiler.NATIVE,
-            listener=self.host["listener"],
+            listener=self.host.listener,
             signal_scope=bool(scopes & rights.SCOPE_SIGNAL),
             truncate_right=bool(filesystem & rights.TRUNCATE),
             loopback=profile.network == "loopback",
@@ -253,29 +257,28 @@ class Layout:
             stand_ins=bool(self.restrictions.stand_ins),
             observed=trace.syscalls if trace else frozenset(),
         )
-        return {
-            "filter": compiler.filter_for(setting),
-            "landlock": self.host["landlock"],
-            "rules": [(os.fsencode(path), access, 0) for path, access in self._rules().items()],
-            "program": os.fsencode(self.program),
-            "cwd": os.fsencode(self.cwd),
-            "env": self.environment(self.workspace.root),
-            "timeout": self.confinement.timeout,
-            "limits": dict(vars(profile.limits)),
-            "scratch": profile.scratch,
-            "copy": None,
-            "copy_bytes": 0,
-            "shm": profile.shm,
-            "hosts": profile.hosts,
-            "stand_ins": {os.fsencode(path): content for path, content in self.restrictions.stand_ins.items()},
-            "trace": trace.options if trace else None,
-        }
+        return Plan(
+            filter=compiler.filter_for(setting),
+            landlock=self.host.landlock,
+            rules=[(os.fsencode(path), access, 0) for path, access in self._rules().items()],
+            program=os.fsencode(self.program),
+            cwd=os.fsencode(self.cwd),
+            env=self.environment(self.workspace.root),
+            timeout=self.confinement.timeout,
+            limits=dict(vars(profile.limits)),
+            scratch=profile.scratch,
+            copy=None,
+            shm=profile.shm,
+            hosts=profile.hosts,
+            stand_ins={os.fsencode(path): content for path, content in self.restrictions.stand_ins.items()},
+            trace=trace.options if trace else None,
+        )
 
     def _layers(self) -> list[str]:
-        profile, listener = self.profile, self.host["listener"]
+        profile, listener = self.profile, self.host.listener
         optional = {
             "broker": listener,
-            "signal-scope": self.host["landlock"][2] & rights.SCOPE_SIGNAL,
+            "signal-scope": self.host.landlock[2] & rights.SCOPE_SIGNAL,
             "private-loopback": listener and profile.network == "loopback",
             "private-shm": listener and profile.shm,
             "proxy": profile.hosts,

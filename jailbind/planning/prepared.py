@@ -1,25 +1,22 @@
 """Building a jail for one call, and running the call in it."""
 
 import os
-import sys
-from _thread import allocate_lock
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jailbind.errors import JailUnavailable
-from jailbind.jail.pool import Pool, WardenLink
-from jailbind.jail.spec import PATHSPECS, Confinement, JailSpec, Observation, Output, PathGrant
+from jailbind.jail.handle import Cancel as Cancel
+from jailbind.jail.handle import Handle
+from jailbind.jail.handle import OnOutput as OnOutput
+from jailbind.jail.pool import Pool
+from jailbind.jail.spec import PATHSPECS, Confinement, JailSpec, Observation, PathGrant
 from jailbind.kernel import rights
-from jailbind.planning.layout import Layout, tool_folder
-from jailbind.protocol import SCRATCH
+from jailbind.planning.layout import Layout, tool_folder, word_of
+from jailbind.protocol import SCRATCH, Job
 from jailbind.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from jailbind.protocol import Rule
     from jailbind.workspace.views.copy import Copy
-
-# Called with 1 for stdout or 2 for stderr, and the bytes as they come.
-OnOutput = Callable[[int, bytes], object]
 
 _ACCESS = {
     "read": rights.READ_FILE,
@@ -27,46 +24,12 @@ _ACCESS = {
     "write": rights.READ_FILE | rights.WRITE_FILE | rights.TRUNCATE,
 }
 _MOST_LAYOUTS = 64
-_ENCODING = sys.getfilesystemencoding()
-
-
-class Cancel:
-    """Ends calls from another thread. One that has not begun yet ends as soon as it does."""
-
-    def __init__(self) -> None:
-        self.cancelled = False
-        self._lock = allocate_lock()
-        self._running: set[WardenLink] = set()
-
-    def cancel(self) -> None:
-        with self._lock:
-            self.cancelled = True
-            for warden in self._running:
-                warden.link.finish()
-
-    def attach(self, warden: WardenLink) -> None:
-        with self._lock:
-            self._running.add(warden)
-            if self.cancelled:
-                warden.link.finish()
-
-    def detach(self, warden: WardenLink) -> bool:
-        """Whether the warden can serve another call."""
-        with self._lock:
-            self._running.discard(warden)
-            return not self.cancelled
-
-
-def _observation(report: dict[str, Any]) -> Observation:
-    if "stdout" in report:
-        report["stdout"], report["stderr"] = Output(*report["stdout"]), Output(*report["stderr"])
-    return Observation(**report)
 
 
 class PreparedCall:
     """A jail that is ready, with a warden set aside for it. Nothing has run yet. Close it in any case."""
 
-    def __init__(self, spec: JailSpec, layout: Layout, pool: Pool, warden: WardenLink) -> None:
+    def __init__(self, spec: JailSpec, layout: Layout, pool: Pool, warden: Handle) -> None:
         self.spec = spec
         self.layout = layout
         self.plan = layout.plan
@@ -75,8 +38,6 @@ class PreparedCall:
         self.copy: Copy | None = None
         self._pool = pool
         self._warden = warden
-        self._sent = False
-        self._reusable = True
         self._exited = False
         self._placeholders: list[str] = []
 
@@ -97,18 +58,16 @@ class PreparedCall:
 
         layout, workspace = self.layout, self.layout.workspace
         self.copy = copy = Copy(tool_folder(workspace.root, layout.confinement.name), workspace.root, layout.profile)
-        self._pool.guard_slot(copy.slot)
+        self._pool.guard_folder(copy.slot)
         copy.fill(layout.restrictions.folders, layout.restrictions.hidden)
         self.cwd = copy.moved(layout.cwd)
-        self.plan = {
-            **self.plan,
-            "rules": [*self.plan["rules"], (os.fsencode(copy.root), rights.WRITE, 0)],
-            "cwd": os.fsencode(self.cwd),
-            "env": layout.environment(copy.root),
-            "program": os.fsencode(copy.program(layout.program)),
-            "copy": os.fsencode(copy.root),
-            "copy_bytes": copy.size,
-        }
+        self.plan = self.plan._replace(
+            rules=[*self.plan.rules, (os.fsencode(copy.root), rights.WRITE, 0)],
+            cwd=os.fsencode(self.cwd),
+            env=layout.environment(copy.root),
+            program=os.fsencode(copy.program(layout.program)),
+            copy=os.fsencode(copy.root),
+        )
 
     @property
     def shown_argv(self) -> list[str]:
@@ -133,52 +92,23 @@ class PreparedCall:
         """Let the warden finish the jail while the receipt is written. It runs nothing before `run`."""
         spec, warden = self.spec, self._warden
         rules = [] if self.copy else [self._rule(grant) for grant in spec.grants]
-        slot, plan = warden.slot_for(spec.confinement, self.plan)
-        request = {
-            "slot": slot,
-            "plan": plan,
-            "argv": [word.encode(_ENCODING, "surrogateescape") for word in self.argv],
-            "rules": rules,
-            "stdin": spec.stdin,
-            "live": live,
-            "collect": spec.collect,
-        }
-        self._sent, self._reusable = True, False
-        self._send(request, spec.stdin_fd)
-
-    def _send(self, message: object, fd: int | None = None) -> None:
-        try:
-            self._warden.link.send(message, fd)
-        except OSError:
-            pass  # The warden has gone, which the end of its link will show.
+        job = Job([*map(word_of, self.argv)], rules, spec.stdin, live, spec.collect, self.copy.size if self.copy else 0)
+        warden.send_ahead(self.plan, job, spec.stdin_fd)
 
     def run(self, on_output: OnOutput | None = None, cancel: Cancel | None = None) -> Observation:
         """Run the tool. After an exception, such as KeyboardInterrupt, call `abort`."""
         warden = self._warden
         if cancel and cancel.cancelled:
             return self.abort()
-        if not self._sent:
+        if not self._warden.sent:
             try:
                 self.send_ahead(live=on_output is not None)
             except OSError as error:
                 return Observation("setup_failed", detail=error.strerror)
-        self._send(True)
-        if not cancel:
-            return self._await(on_output)
-        cancel.attach(warden)
-        try:
-            return self._await(on_output)
-        finally:
-            self._reusable &= cancel.detach(warden)
+        warden.go()
+        return self._settle(warden.wait(on_output, cancel))
 
-    def _await(self, on_output: OnOutput | None) -> Observation:
-        while type(message := self._warden.link.receive()) is tuple:
-            if on_output:
-                on_output(*message)
-        if message is None:
-            return Observation("lost", detail="the warden died")
-        self._reusable = not message.pop("last")
-        seen = _observation(message)
+    def _settle(self, seen: Observation) -> Observation:
         self._exited = seen.outcome == "exited"
         for path in self._placeholders:
             is_empty = os.path.isfile(path) and not os.path.getsize(path)
@@ -188,18 +118,7 @@ class PreparedCall:
 
     def abort(self) -> Observation:
         """End the call, and wait until its processes are gone."""
-        if not self._sent:
-            return Observation("cancelled")
-        self._warden.link.finish()
-        try:
-            return self._await(None)
-        except (EOFError, TypeError, ValueError):
-            # The interrupt fell between reading part of a message and keeping it. The link's end is as good.
-            while os.read(self._warden.link.fd, 1 << 16):
-                pass
-            return Observation("cancelled")
-        finally:
-            self._reusable = False
+        return self._settle(self._warden.abort())
 
     def __enter__(self) -> "PreparedCall":
         return self
@@ -208,10 +127,10 @@ class PreparedCall:
         self.close()
 
     def close(self) -> None:
-        self._pool.release(self._warden, self._reusable)
+        self._warden.close()
         if self.copy:
             # A tool that was cut short may have left half an object file, with a time that says it is fresh.
-            self.copy.close(keep=self._exited or not self._sent)
+            self.copy.close(keep=self._exited or not self._warden.sent)
 
 
 class Jail:
@@ -232,11 +151,11 @@ class Jail:
     def prepare(self, spec: JailSpec) -> PreparedCall:
         """Raises JailUnavailable if the jail cannot be as the profile states."""
         try:
-            warden = self._pool.acquire()
+            warden = Handle(self._pool, spec.confinement)
             try:
                 prepared = PreparedCall(spec, self._layout(spec.confinement, warden), self._pool, warden)
             except BaseException:
-                self._pool.release(warden)
+                warden.close()
                 raise
             try:
                 prepared.set_up()
@@ -247,7 +166,7 @@ class Jail:
             raise JailUnavailable(f"the jail could not be built: {error.strerror}") from error
         return prepared
 
-    def _layout(self, confinement: Confinement, warden: WardenLink) -> Layout:
+    def _layout(self, confinement: Confinement, warden: Handle) -> Layout:
         with self.workspace.lock:
             layout = self._layouts.get(confinement)
             if not (layout and layout.host is warden.host and layout.is_current()):

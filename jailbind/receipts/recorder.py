@@ -69,7 +69,7 @@ class Recorder:
             "profile": layout.profile.name,
             "policy_sha256": policy_sha256,
             "profile_sha256": layout.profile_sha256,
-            "filter_sha256": prepared.plan["filter"]["sha256"],
+            "filter_sha256": prepared.plan.filter.sha256,
             "executable": layout.program,
             "executable_sha256": layout.program_sha256,
             "stdin_sha256": hashlib.sha256(stdin).hexdigest() if stdin else None,

@@ -37,7 +37,7 @@ class Finding(NamedTuple):
 
 
 def landlock(host: "Host") -> Finding:
-    present = [name for name, at, bit, _ in _FEATURES if host["landlock"][at] & bit]
+    present = [name for name, at, bit, _ in _FEATURES if host.landlock[at] & bit]
     absent = [f"{name} (Linux {linux})" for name, _, _, linux in _FEATURES if name not in present]
     detail = f"Linux {os.uname().release}: {', '.join(['files', *present])}"
     if not absent:
@@ -46,7 +46,7 @@ def landlock(host: "Host") -> Finding:
 
 
 def listener(host: "Host") -> Finding:
-    if host["listener"]:
+    if host.listener:
         return Finding("ok", "listener", "denied syscalls are counted, and brokered ones served")
     return Finding(
         "warn",
