@@ -122,7 +122,7 @@ def name_of(arch, number):
 def assert_filter(arch, profile, host):
     options = {"loopback": profile.network == "loopback", "shm": profile.shm, "terminals": profile.terminals}
     compiled = compiler.compile_filter(syscalls.Setting(profile.syscalls, arch, **host._asdict(), **options))
-    program, conditional = Program(compiled["bpf"]), conditions(arch, profile, host)
+    program, conditional = Program(compiled.bpf), conditions(arch, profile, host)
     granted, absent = granted_to(profile, host), {*ABSENT, *(() if host.signal_scope else ("pidfd_send_signal",))}
     refusal = "notify" if host.listener else "EPERM"
     for number in range(1024):

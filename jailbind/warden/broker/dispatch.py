@@ -41,12 +41,12 @@ class Broker:
     def __init__(self, sandbox: Sandbox, spares: set[int]) -> None:
         self._spares = spares
         self._sandbox = sandbox
-        self._filter = sandbox.plan["filter"]
+        self._filter = sandbox.plan.filter
         self._denied: dict[str, int] = {}
-        self._programs: dict[bytes, None] | None = {sandbox.plan["program"]: None}
+        self._programs: dict[bytes, None] | None = {sandbox.plan.program: None}
         self._loopback: Loopback | None = None
         self._tracer: Tracer | None = None
-        if sandbox.plan["trace"] is not None:
+        if sandbox.plan.trace is not None:
             from jailbind.warden.trace.tracer import Tracer
 
             self._tracer = Tracer(sandbox)
@@ -56,14 +56,14 @@ class Broker:
         return self._loopback
 
     def decide(self, notice: Notice) -> None:
-        name = self._filter["names"].get(notice.number)
+        name = self._filter.names.get(notice.number)
         if name is None:
             notice.answer(errno.ENOSYS)  # Newer than our table: the runtime falls back, as on an old kernel.
             return
         try:
             # An observed call goes ahead only where the plain filter would have let it, by registers alone.
-            granted = _meets(notice.args, self._filter["observed"].get(name, ()))
-            if not granted and name not in self._filter["brokered"]:
+            granted = _meets(notice.args, self._filter.observed.get(name, ()))
+            if not granted and name not in self._filter.brokered:
                 raise caller.Denied
             if self._tracer:
                 self._tracer.saw(notice, name)
@@ -110,15 +110,17 @@ class Broker:
         if len(self._programs) > _MOST_PROGRAMS:
             self._programs = None
 
-    def close(self) -> dict[str, Any]:
-        """What was observed. Without a listener, nothing was."""
-        if not self._filter["listener"]:
+    def observed(self) -> dict[str, Any]:
+        """What has been observed so far. Without a listener, nothing was."""
+        if not self._filter.listener:
             return {}
-        seen: dict[str, Any] = {
+        return {
             "denied_syscalls": self._denied,
             "programs": self._programs and [os.fsdecode(path) for path in self._programs],
-            "destinations": self._loopback.close() if self._loopback else [],
         }
-        if self._tracer:
-            seen.update(self._tracer.close())
+
+    def close(self) -> dict[str, Any]:
+        if seen := self.observed():
+            seen["destinations"] = self._loopback.close() if self._loopback else []
+            seen.update(self._tracer.close() if self._tracer else {})
         return seen

@@ -38,7 +38,7 @@ def _hand_over(notice: Notice, fd: int, flags: int) -> None:
 def _in_shm(sandbox: Sandbox, path: bytes) -> bytes | None:
     folder, _, name = path.rpartition(b"/")
     # One component, directly in scratch, whose own name the tool cannot change: nothing here can be a detour.
-    return sandbox.scratch + b"/.shm." + name if sandbox.plan["shm"] and folder == b"/dev/shm" and name else None
+    return sandbox.scratch + b"/.shm." + name if sandbox.plan.shm and folder == b"/dev/shm" and name else None
 
 
 def _open_shm(notice: Notice, path: bytes, flags: int, mode: int) -> None:
@@ -52,7 +52,7 @@ def _open_shm(notice: Notice, path: bytes, flags: int, mode: int) -> None:
 
 
 def _stand_in(notice: Notice, sandbox: Sandbox, dir_fd: int, path: bytes) -> bytes | None:
-    stand_ins = sandbox.plan["stand_ins"]
+    stand_ins = sandbox.plan.stand_ins
     if not any(known.endswith(b"/" + path.rpartition(b"/")[2]) for known in stand_ins):
         return None
     try:

@@ -127,7 +127,7 @@ class Paths:
         return os.fsencode(folder.rstrip("/")) + b"/" + path, b"/" not in path and path not in (b".", b"..")
 
     def _in_private_shm(self, path: bytes) -> bool:
-        return self._plan["shm"] and path.rpartition(b"/")[0] == b"/dev/shm"
+        return self._plan.shm and path.rpartition(b"/")[0] == b"/dev/shm"
 
     def accesses(self, notice: Notice, name: str, process: str) -> list[tuple[bytes, Need]]:
         """What the call asks of Landlock. An open that this process has made before is left out."""
@@ -147,7 +147,7 @@ class Paths:
         if flags & (os.O_NOFOLLOW | os.O_EXCL) and self._in_private_shm(path):
             return []
         real, mode = _locate(path, not flags & os.O_NOFOLLOW, direct)
-        if real in self._plan["stand_ins"] and not flags & (os.O_ACCMODE | os.O_CLOEXEC):
+        if real in self._plan.stand_ins and not flags & (os.O_ACCMODE | os.O_CLOEXEC):
             return []
         if mode is not None:
             if len(self._opened) >= _MOST_REMEMBERED:

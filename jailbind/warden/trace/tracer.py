@@ -53,7 +53,7 @@ class Tracer:
     def __init__(self, sandbox: Sandbox) -> None:
         plan = sandbox.plan
         self._sandbox = sandbox
-        self._options = plan["trace"] or frozenset()
+        self._options = plan.trace or frozenset()
         self._judges_paths = not self._options.isdisjoint(("paths", "denied-paths"))
         self._looked_into = _LOOKED_INTO | trace_paths.CALLS if self._judges_paths else _LOOKED_INTO
         self._paths = trace_paths.Paths(plan)
@@ -131,7 +131,7 @@ class Tracer:
         if not self._ruleset:
             # Not before now: the call's own grants are added after the tracer is made.
             plan = self._sandbox.plan
-            self._ruleset = trace_rules.Ruleset((*plan["rules"], *self._sandbox.granted), plan["landlock"][0])
+            self._ruleset = trace_rules.Ruleset((*plan.rules, *self._sandbox.granted), plan.landlock[0])
         if self._ruleset.denies(path, need):
             self._denied_paths.add(self._shown(path), need[0], process)
         elif "paths" in self._options and not self._used.full:
@@ -147,7 +147,7 @@ class Tracer:
 
     def _shown(self, path: bytes) -> str:
         """The path without the parts that differ from call to call."""
-        for root, place in ((self._sandbox.scratch, b"{scratch}"), (self._sandbox.plan["copy"], b"{copy}")):
+        for root, place in ((self._sandbox.scratch, b"{scratch}"), (self._sandbox.plan.copy, b"{copy}")):
             if root and path.startswith(root) and path[len(root) : len(root) + 1] in (b"", b"/"):
                 return os.fsdecode(place + path[len(root) :])
         if path.startswith(b"/proc/"):
@@ -159,9 +159,9 @@ class Tracer:
 
     def _program_rows(self) -> list[dict[str, Any]]:
         plan = self._sandbox.plan
-        search = next((word[5:] for word in plan["env"] if word.startswith(b"PATH=")), b"")
+        search = next((word[5:] for word in self._sandbox.env if word.startswith(b"PATH=")), b"")
         folders = {os.fsdecode(os.path.realpath(f)) for f in search.split(b":") if f[:1] == b"/" and b"\0" not in f}
-        folder, name = os.path.split(plan["program"])
+        folder, name = os.path.split(plan.program)
         first = self._shown(os.path.join(os.path.realpath(folder), name))
         rows = [(first, None), *((path, process) for path, process in self._programs.rows)]
         return [{"path": path, "process": by, "on_path": os.path.dirname(path) in folders} for path, by in rows]
