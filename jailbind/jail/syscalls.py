@@ -110,6 +110,7 @@ class Setting(NamedTuple):
     shm: bool = False
     terminals: bool = False
     stand_ins: bool = False
+    every_open: bool = False
     observed: frozenset[str] = frozenset()
 
 
