@@ -2,11 +2,16 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from jailbind.approvals.pin import Pin as Pin
     from jailbind.binder import Binder as Binder
     from jailbind.decorator import tool as tool
     from jailbind.errors import JailbindError as JailbindError
     from jailbind.errors import PolicyError as PolicyError
+    from jailbind.errors import Refusal as Refusal
+    from jailbind.jail.handle import Cancel as Cancel
     from jailbind.receipts.verify import assert_receipts as assert_receipts
+    from jailbind.result import ErrorCode as ErrorCode
+    from jailbind.result import Outcome as Outcome
     from jailbind.result import Result as Result
 
 __version__ = "0.1.0"
@@ -14,8 +19,13 @@ __version__ = "0.1.0"
 # Loaded on first use: the warden imports this package too, and must stay small and free of libraries.
 _HOMES = {
     "Binder": "binder",
+    "Cancel": "jail.handle",
+    "ErrorCode": "result",
     "JailbindError": "errors",
+    "Outcome": "result",
+    "Pin": "approvals.pin",
     "PolicyError": "errors",
+    "Refusal": "errors",
     "Result": "result",
     "assert_receipts": "receipts.verify",
     "tool": "decorator",

@@ -7,9 +7,12 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from jailbind.errors import JailbindError, Refusal
+from jailbind.jail.handle import Cancel, OnOutput
+from jailbind.jail.places import escape
 from jailbind.jail.pool import Pool
 from jailbind.jail.spec import Confinement, JailSpec, Trace
-from jailbind.planning.prepared import Cancel, Jail, OnOutput, PreparedCall
+from jailbind.planning.jails import Jails
+from jailbind.planning.prepared import PreparedCall
 from jailbind.policy.binding import Bound, bind
 from jailbind.policy.load import load_policy, load_profile
 from jailbind.policy.model import Policy, Tool
@@ -57,7 +60,7 @@ class Binder:
         self.halted = False
         self._ids = MappingProxyType({tool.intent: tool.id for tool in self.policy.tools})
         self._tools = MappingProxyType({tool.id: tool for tool in self.policy.tools})
-        self._jail = Jail(self.workspace, pool)
+        self._jail = Jails(self.workspace, pool)
         self._calls = itertools.count(1)
         self._log_exists = False
 
@@ -155,10 +158,10 @@ class Binder:
         self.workspace.protect(files)
         # The dot keeps this cache apart from every intent's.
         name = f"exec.{os.path.basename(profile)}"
-        confinement = Confinement(name=name, profile=found, program=argv[0], timeout=timeout, trace=trace)
+        confinement = Confinement(name=name, profile=found, program=escape(argv[0]), timeout=timeout, trace=trace)
         recorder = Recorder(self.log, self._calls, None)
         try:
-            with self._prepare(JailSpec(confinement, list(argv), stdin_fd=stdin_fd)) as prepared:
+            with self._prepare(JailSpec(confinement, [*argv], stdin_fd=stdin_fd)) as prepared:
                 return recorder.run(prepared, 0, bool(found.write), self.policy.sha256, on_output=on_output)
         except Refusal as refusal:
             return recorder.refused(refusal)

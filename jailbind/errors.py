@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 
 class JailbindError(Exception):
-    """An operator's mistake or a host's shortcoming. The message says what to do about it."""
+    """An operator's mistake, a host's shortcoming or a refused call. The message says which."""
 
 
 class PolicyError(JailbindError, ValueError):
@@ -15,7 +15,7 @@ class PolicyError(JailbindError, ValueError):
         super().__init__("\n".join(self.problems))
 
 
-class Refusal(Exception):
+class Refusal(JailbindError):
     """A call that will not run. A model may read `detail`, so it names no id, argv or host path."""
 
     def __init__(self, code: str, detail: str = "", *, approval: str | None = None) -> None:

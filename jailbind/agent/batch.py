@@ -6,8 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from jailbind.agent.proposals import Proposal
+from jailbind.jail.handle import Cancel
 from jailbind.jail.pool import WardenLink
-from jailbind.planning.prepared import Cancel
 from jailbind.policy.values import Unreadable
 from jailbind.result import Result
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TextIO
 from jailbind.cli import stopping
 
 if TYPE_CHECKING:
-    from jailbind.planning.prepared import OnOutput
+    from jailbind.jail.handle import OnOutput
     from jailbind.result import Result
 
 

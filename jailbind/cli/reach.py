@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterator
 
 from jailbind.fs.paths import beneath
-from jailbind.jail.spec import WORKSPACE, Profile
-from jailbind.policy import sources, templates
+from jailbind.jail.places import WORKSPACE
+from jailbind.jail.spec import Profile
+from jailbind.policy import sources
 from jailbind.policy.load import load_profile
 from jailbind.policy.model import Policy
 
@@ -36,7 +37,7 @@ class Reach:
         yield "sees other programs' command lines", ["/proc"] if profile.proc else []
         yield (
             "sets",
-            [f"{name}={templates.show((text,))}" for name, text in profile.env if (name, text) not in self._env],
+            [f"{name}={text}" for name, text in profile.env if (name, text) not in self._env],
         )
         yield "grants syscalls that no shipped profile does", sorted(profile.syscalls - self._syscalls)
 

@@ -15,7 +15,7 @@ from jailbind.errors import Refusal
 
 if TYPE_CHECKING:
     from jailbind.binder import Binder
-    from jailbind.planning.prepared import OnOutput
+    from jailbind.jail.handle import OnOutput
     from jailbind.result import Result
 
 
@@ -36,14 +36,14 @@ def _label(intent: object) -> str:
 
 
 def _decide(binder: "Binder", intent: object, args: object) -> dict[str, Any]:
-    from jailbind.policy import templates
+    from jailbind.jail import places
 
     try:
         tool, values, spec = binder.check(intent, args)
     except Refusal as refusal:
         nothing = dict.fromkeys(("tool_id", "mutating", "gate", "argv"))
         return {"ok": False, "error": refusal.code, "detail": refusal.detail, **nothing}
-    argv = [templates.show((word,)) for word in spec.argv]
+    argv = [places.show(word) for word in spec.argv]
     found = {"tool_id": tool.id, "mutating": tool.mutating, "gate": tool.gate, "argv": argv}
     writes = {"writes": values[tool.writes.path]} if tool.writes else {}
     return {"ok": True, "error": None, "detail": None, **found, **writes}

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 from jailbind.cli import options
 from jailbind.cli.reach import Reach
 from jailbind.cli.render import aligned, emit_json, paint, say
-from jailbind.policy import templates
+from jailbind.jail import places
 from jailbind.policy.load import load_policy
 from jailbind.policy.model import Command, Policy, Tool
 from jailbind.workspace.workspace import resolve_root
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _words(command: Command) -> list[str]:
-    return [templates.show(word) for group in command for word in group.words]
+    return [places.show(word) for group in command for word in group.words]
 
 
 def _entry(tool: Tool, allowed: bool, reach: Reach) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def _entry(tool: Tool, allowed: bool, reach: Reach) -> dict[str, Any]:
         "profile": tool.profile.name,
         "argv": _words(tool.argv),
         "bare_argv": tool.bare and _words(tool.bare[1]),
-        "stdin": tool.stdin and templates.show(tool.stdin),
+        "stdin": tool.stdin and places.show(tool.stdin),
         "function": tool.function,
         "writes": tool.writes and tool.writes.path,
         "cwd": tool.confinement.cwd,

@@ -54,6 +54,8 @@ def conclude(result: Result, log: str, why: Sequence[str], as_json: bool, traced
         # A tool's own status speaks for itself, as it would without a jail.
         if (cause := failure(result)) and (result.error or result.outcome != "exited"):
             say(cause, "red")
+        for note in result.all_notes():
+            say(note, "dim")
     for line in remedy(result, log):
         say(line)
     ran_and_failed = result.outcome and not (result.ok or result.error)

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import marshal
 import os
 import sys
 
@@ -20,16 +21,20 @@ if TYPE_CHECKING:
 @functools.cache
 def _installation() -> str:
     """Changes whenever code or profiles do that a remembered value could depend on."""
-    package = package_dir()
-    folders = (package, f"{package}/jail", f"{package}/policy", shipped_dir())
-    files = [entry for folder in folders for entry in os.scandir(folder) if entry.is_file()]
-    return repr((sys.version, sorted((entry.path, entry.stat().st_ctime_ns) for entry in files)))
+    stamps, waiting = [], list({package_dir(), shipped_dir()})
+    while waiting:
+        for entry in os.scandir(waiting.pop()):
+            if not entry.is_dir():
+                stamps.append((entry.path, entry.stat().st_ctime_ns))
+            elif entry.name != "__pycache__":
+                waiting.append(entry.path)
+    return repr((sys.version, sorted(stamps)))
 
 
-def remembered(kind: str, key: str, make: "Callable[[], T]", codec: "ModuleType") -> "T":
+def remembered(kind: str, key: str, make: "Callable[[], T]", codec: "ModuleType" = marshal) -> "T":
     """What `make` returns, kept for later processes among jailbind's state, which no tool can touch.
 
-    `codec` is marshal or pickle. A damaged entry is made again, and an unwritable folder only costs time.
+    It must be plain values. A damaged entry is made again, and an unwritable folder only costs time.
     """
     folder = os.path.join(state_dir(), "compiled")
     path = os.path.join(folder, f"{kind}-{hashlib.sha256(key.encode(errors='replace')).hexdigest()}")

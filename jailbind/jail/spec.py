@@ -3,14 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from jailbind.protocol import SCRATCH
+from jailbind.jail.places import WORKSPACE as WORKSPACE
+from jailbind.jail.places import Text
 from jailbind.protocol import Observation as Observation
-from jailbind.protocol import Output as Output
 
-# Stand in argv and env for what only the jail knows. No argument can hold a NUL, so no model can write one.
-WORKSPACE, CACHE = "\0workspace\0", "\0cache\0"
-GIT_EXCLUDES, GIT_EXCLUDES_ON_DISK = PATHSPECS = "\0git_excludes\0", "\0git_excludes_on_disk\0"
-PLACES = {marker.strip("\0"): marker for marker in (WORKSPACE, SCRATCH, CACHE, *PATHSPECS)}
+CACHE = "{cache}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +23,7 @@ class Limits:
 
 @dataclass(frozen=True, kw_only=True)
 class Profile:
-    """A jail profile with its parents folded in. Paths and env values may hold PLACES."""
+    """A jail profile with its parents folded in. Paths and env values are as written: see `places.parse`."""
 
     name: str
     description: str = ""
@@ -44,10 +41,12 @@ class Profile:
     cache: bool = False
     proc: bool = False
     list_proc: bool = False
+    every_open: bool = False
     shm: bool = False
     terminals: bool = False
     network: Literal["none", "loopback"] = "none"
     hosts: tuple[str, ...] = ()
+    ports: tuple[int, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
     pass_env: tuple[str, ...] = ()
     limits: Limits = field(default_factory=Limits)
@@ -68,6 +67,7 @@ class Confinement:
 
     name: str
     profile: Profile
+    # As written, like a profile's paths.
     program: str
     cwd: str = "."
     timeout: float
@@ -85,7 +85,7 @@ class PathGrant(NamedTuple):
 
 class JailSpec(NamedTuple):
     confinement: Confinement
-    argv: list[str]
+    argv: list[Text]
     grants: tuple[PathGrant, ...] = ()
     stdin: bytes = b""
     # A descriptor to read from instead. Only an operator's own command has one.

@@ -6,9 +6,11 @@ from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 from jailbind.errors import Refusal
+from jailbind.jail import places
+from jailbind.jail.places import Template, Text
 from jailbind.jail.spec import JailSpec, PathGrant
-from jailbind.policy import paths, templates, values
-from jailbind.policy.model import Argument, Command, Template, Tool
+from jailbind.policy import paths, values
+from jailbind.policy.model import Argument, Command, Tool
 from jailbind.workspace.secrets import secrecy
 from jailbind.workspace.workspace import Workspace
 
@@ -38,31 +40,28 @@ def _spelled(value: object, argument: Argument) -> list[str]:
     return [str(value).lower() if isinstance(value, bool) else str(value)]
 
 
-def _word(template: Template, words: Mapping[str, list[str]], index: int, free: Container[str]) -> str:
-    parts = list(template)
-    for at in range(1, len(parts), 2):
-        values = words[parts[at]]
-        parts[at] = values[index if len(values) > 1 else 0]
-    word = "".join(parts)
-    if word.startswith(_OPTION_STARTS):
-        at = next(at for at, part in enumerate(parts) if part)
+def _word(template: Template, words: Mapping[str, list[str]], index: int, free: Container[str]) -> Text:
+    given = {name: words[name][index if len(words[name]) > 1 else 0] for name in template[1::2] if name in words}
+    word = places.fill(template, given)
+    if (start := word[0][:1] if word else "") in _OPTION_STARTS and not template[0]:
+        at = next(at for at, part in enumerate(template) if (given.get(part) if at & 1 else part))
         # What the operator wrote may look like an option. What the model wrote may not.
         if at & 1 and template[at] in free:
-            raise Refusal("invalid_arguments", f"{template[at]} must not start with {word[0]!r}")
+            raise Refusal("invalid_arguments", f"{template[at]} must not start with {start!r}")
     return word
 
 
-def _render(command: Command, words: Mapping[str, list[str]], free: Container[str]) -> list[str]:
-    argv: list[str] = []
+def _render(command: Command, words: Mapping[str, list[str]], free: Container[str]) -> list[Text]:
+    argv: list[Text] = []
     for group, names in command:
         if not names:
-            argv += map("".join, group)
+            argv += [word[0] if len(word) == 1 else word for word in group]
             continue
         # A group names at most one list, and is repeated for each of its items.
         counts = [len(words.get(name, ())) for name in names]
         for index in range(max(counts) if all(counts) else 0):
             argv += [_word(template, words, index, free) for template in group]
-    if sum(map(len, argv)) > _LONGEST_COMMAND:
+    if sum(map(len, map(places.show, argv))) > _LONGEST_COMMAND:
         raise Refusal("invalid_arguments", f"the arguments are longer than {_LONGEST_COMMAND} characters in all")
     return argv
 
@@ -107,6 +106,6 @@ def bind(tool: Tool, args: object, workspace: Workspace) -> Bound:
         }
         stdin = json.dumps(settled | spelled).encode()
     elif tool.stdin:
-        text = {name: "\n".join(words.get(name, ())) for name in templates.names(tool.stdin)}
-        stdin = templates.fill(tool.stdin, text).encode(errors="surrogateescape")
+        text = {name: "\n".join(words.get(name, ())) for name in places.names(tool.stdin)}
+        stdin = places.show(places.fill(tool.stdin, text)).encode(errors="surrogateescape")
     return Bound(tool, settled, JailSpec(confinement, _render(command, words, free), tuple(grants), stdin))

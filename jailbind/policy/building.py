@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from jailbind.errors import PolicyError
 from jailbind.fs.locations import shipped_dir
 from jailbind.jail.spec import Profile
-from jailbind.policy import sources
-from jailbind.policy.model import Policy, Reserved, Tool
-from jailbind.policy.parsing import Notes, parse, suggestion
-from jailbind.policy.profiles import fold
+from jailbind.policy import builtin, sources
+from jailbind.policy.model import Everywhere, Policy, Reserved, Tool
+from jailbind.policy.parsing import Notes, parse, read_toml, structure, suggestion
+from jailbind.policy.profiles import check_patterns, fold
 from jailbind.policy.tools import compile_tool
 from jailbind.policy.written import PolicyFile, ToolTable
 from jailbind.policy.written_profile import ProfileTable
@@ -102,6 +102,9 @@ def assemble(written: PolicyFile, path: str | None, text: str, notes: Notes) -> 
     for name in written.profiles:
         if not _KEY(name):
             notes.under("profiles", name).add(None, "cannot be a profile's name; use letters, digits, _ and -")
+    everywhere = Everywhere(*(getattr(written, key) for key in Everywhere._fields))
+    for key, patterns in everywhere._asdict().items():
+        check_patterns(key, patterns, notes)
     inline = [profiles.get(name, notes, "profiles") for name in written.profiles]
     tools: list[Tool | None] = []
     reserved, owners = [], dict[int, str]()
@@ -114,7 +117,7 @@ def assemble(written: PolicyFile, path: str | None, text: str, notes: Notes) -> 
             continue
         if table.profile is None and not here.has("profile"):
             here.add("profile", f"is missing; name one, such as {', '.join(sources.shipped_profiles())}")
-        tools.append(compile_tool(intent, table, profile, here))
+        tools.append(compile_tool(intent, table, profile and everywhere.applied(profile), here))
     if problems := notes.lines():
         raise PolicyError(problems)
     return Policy(
@@ -125,15 +128,17 @@ def assemble(written: PolicyFile, path: str | None, text: str, notes: Notes) -> 
         pin_seconds=written.pin_seconds,
         tools=tuple(filter(None, tools)),
         reserved=tuple(reserved),
-        profiles=tuple(filter(None, inline)),
+        profiles=tuple(map(everywhere.applied, filter(None, inline))),
+        everywhere=everywhere,
     )
 
 
 def build_policy(path: str | None, text: str) -> Policy:
     notes = Notes(path or "the default policy")
-    if (written := parse(text, PolicyFile, notes)) is None:
+    if (data := read_toml(text, notes)) is None:
         raise PolicyError(notes.lines())
-    return assemble(written, path, text, notes)
+    builtin.expand(data, notes)
+    return assemble(structure(data, PolicyFile, notes), path, text, notes)
 
 
 def build_profile(name: str) -> tuple[Profile, tuple[str, ...]]:

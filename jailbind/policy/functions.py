@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from jailbind.errors import PolicyError
 from jailbind.fs.locations import package_dir
+from jailbind.jail.places import escape
 from jailbind.policy import sources
 from jailbind.policy.building import check_identity
 from jailbind.policy.load import load_profile
@@ -92,8 +93,8 @@ def _tool(function: Callable[..., Any], policy: Policy, owners: dict[int, str]) 
         notes.add("gate", "leave the function out of `tools` instead")
     profile = load_profile(table.profile or "python", policy)[0]
     # The module imports jailbind for the decorator, and an editable install lies outside the environment.
-    system = (*profile.system, package_dir())
-    profile = dataclasses.replace(profile, read=(*profile.read, code), system=system)
+    system = (*profile.system, escape(package_dir()))
+    profile = dataclasses.replace(profile, read=(*profile.read, escape(code)), system=system)
     tool = compile_tool(intent, table, profile, notes, python=(sys.executable, location))
     if not tool or notes.lines():
         raise PolicyError(notes.lines())

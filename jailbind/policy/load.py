@@ -1,11 +1,10 @@
 """The way in: a workspace and perhaps a file -> a Policy."""
 
 import os
-import pickle
 
 from jailbind.fs.remembered import remembered
 from jailbind.jail.spec import Profile
-from jailbind.policy import sources, trust
+from jailbind.policy import sources, stored, trust
 from jailbind.policy.model import Policy
 
 
@@ -16,20 +15,20 @@ class _HasFiles(Exception):
 def load_text(path: str | None, text: str) -> Policy:
     """Raises PolicyError with every mistake. `path` is None for the embedded default."""
 
-    def build() -> Policy:
+    def build() -> object:
         # Only here, because importing cattrs would double the time of a cold call.
         from jailbind.policy.building import build_policy
 
         policy = build_policy(path, text)
         if len(policy.files) > 1:
             raise _HasFiles(policy)
-        return policy
+        return stored.flatten(policy)
 
     try:
-        return remembered("policy", f"{path}\0{text}", build, pickle)
+        policy: Policy = stored.rebuild(remembered("policy", f"{path}\0{text}", build))
     except _HasFiles as built:
-        policy: Policy = built.args[0]
-        return policy
+        policy = built.args[0]
+    return policy
 
 
 def load_policy(workspace: str, named: str | os.PathLike[str] | None = None) -> Policy:
@@ -53,9 +52,10 @@ def load_profile(name: str, policy: Policy) -> tuple[Profile, tuple[str, ...]]:
         if profile.name == name:
             return profile, ()
 
-    def build() -> tuple[Profile, tuple[str, ...]]:
+    def build() -> object:
         from jailbind.policy.building import build_profile
 
-        return build_profile(name)
+        return stored.flatten(build_profile(name))
 
-    return build() if name.endswith(".toml") else remembered("profile", name, build, pickle)
+    profile, files = stored.rebuild(build() if name.endswith(".toml") else remembered("profile", name, build))
+    return policy.everywhere.applied(profile), files

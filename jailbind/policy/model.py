@@ -1,13 +1,13 @@
 """A loaded policy. Nothing in it can be changed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
+from jailbind.jail.places import Template
 from jailbind.jail.spec import Confinement, Profile
-from jailbind.protocol import SCRATCH
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,10 +49,7 @@ class Writes:
 
 # What produces a file in scratch, for jailbind to put in place. Without notrunc, the dd in Rust tries ftruncate.
 STAGED = "staged"
-WRITER_ARGV = ("dd", "bs=64K", "status=none", "conv=notrunc", f"of={SCRATCH}/{STAGED}")
-
-# Literal text at the even indexes, and the names of arguments at the odd ones.
-Template = tuple[str, ...]
+WRITER_ARGV: tuple[Any, ...] = ("dd", "bs=64K", "status=none", "conv=notrunc", ("of=", "scratch", f"/{STAGED}"))
 
 
 class Group(NamedTuple):
@@ -80,6 +77,7 @@ class Tool:
     parameters: tuple[tuple[str, Argument], ...]
     function: str | None = None
     writes: Writes | None = None
+    builtin: str | None = None
 
     @property
     def stages(self) -> bool:
@@ -103,6 +101,17 @@ class Reserved(NamedTuple):
     mutating: bool
 
 
+class Everywhere(NamedTuple):
+    """The keys at the top of a policy. Each is a key of a profile too, which adds to it."""
+
+    hide: tuple[str, ...] = ()
+    reveal: tuple[str, ...] = ()
+
+    def applied(self, profile: Profile) -> Profile:
+        both: dict[str, Any] = {key: (*entries, *getattr(profile, key)) for key, entries in self._asdict().items()}
+        return replace(profile, **both) if any(self) else profile
+
+
 @dataclass(frozen=True, kw_only=True)
 class Policy:
     # None for the embedded default.
@@ -115,3 +124,5 @@ class Policy:
     tools: tuple[Tool, ...]
     reserved: tuple[Reserved, ...]
     profiles: tuple[Profile, ...]
+    # For every profile, the policy's own or not.
+    everywhere: Everywhere

@@ -80,13 +80,17 @@ def _cause(error: Exception, text: str) -> str:
     return f"{error}, at {found!r}{name and f' ({name})'}" if found else str(error)
 
 
-def parse(text: str, shape: type[T], notes: Notes) -> T | None:
+def read_toml(text: str, notes: Notes) -> dict[str, Any] | None:
     try:
-        data = tomllib.loads(text)
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         notes.add(None, f"is not valid TOML: {_cause(error, text)}")
         return None
-    return structure(data, shape, notes)
+
+
+def parse(text: str, shape: type[T], notes: Notes) -> T | None:
+    data = read_toml(text, notes)
+    return None if data is None else structure(data, shape, notes)
 
 
 def structure(data: dict[str, Any], shape: type[T], notes: Notes) -> T:

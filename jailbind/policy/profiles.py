@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from jailbind import toolchains
-from jailbind.jail import syscalls
+from jailbind.jail import places, syscalls
 from jailbind.jail.spec import Profile
 from jailbind.policy import hosts, templates
 from jailbind.policy.parsing import Notes, suggestion
@@ -13,7 +13,7 @@ from jailbind.policy.written import given
 from jailbind.policy.written_profile import ProfileTable
 from jailbind.workspace import secrets
 
-_VARIABLE = re.compile(templates.NAME).fullmatch
+_VARIABLE = re.compile(places.NAME).fullmatch
 _LARGEST_LIMIT = 1 << 31
 # The least that a program can start with.
 _SMALLEST_LIMITS = {"open_files": 8, "memory_mb": 24}
@@ -39,18 +39,31 @@ def _syscalls(names: tuple[str, ...], key: str, notes: Notes) -> set[str]:
     return found | syscalls.FORKS if found & syscalls.FORKS else found
 
 
-def _expand(text: str, key: str, places: tuple[str, ...], notes: Notes) -> str:
+def _check_places(text: str, key: str, allowed: tuple[str, ...], notes: Notes) -> None:
     try:
-        return templates.parse(text, (), places)[0]
+        templates.parse(text, allowed)
     except ValueError as error:
         notes.add(key, str(error))
-        return ""
+
+
+def check_patterns(key: str, patterns: tuple[str, ...], notes: Notes) -> None:
+    for glob in patterns:
+        if not glob.strip():
+            notes.add(key, "has an empty entry; remove it")
+        if glob.startswith(("!", "~", "{")) or ".." in glob.split("/"):
+            notes.add(key, f"{glob!r} would match nothing; write it relative to the workspace")
+        try:
+            secrets.compile_globs([glob])
+        except re.error as error:
+            notes.add(key, f"{glob!r} is not a valid pattern: {error.msg}")
 
 
 def _check_lists(table: ProfileTable, notes: Notes) -> None:
-    for key in ("read", "write", "system", "hide", "reveal", "keep", "link"):
-        if any(not entry.strip() for entry in getattr(table, key)):
-            notes.add(key, "has an empty entry; remove it")
+    for key in ("read", "write", "system"):
+        for path in getattr(table, key):
+            if not path.strip():
+                notes.add(key, "has an empty entry; remove it")
+            _check_places(path, key, () if key == "system" else ("workspace",), notes)
     for path in table.system:
         if not path.startswith(("/", "~/")):
             notes.add("system", f"{path!r} must be absolute; use `read` for the workspace")
@@ -61,13 +74,10 @@ def _check_lists(table: ProfileTable, notes: Notes) -> None:
             if path.startswith(("/proc", "/dev", "/sys")) and path[:5].rstrip("/") in ("/proc", "/dev", "/sys"):
                 notes.add(key, f"{path!r} is not ordinary files; use `proc`, `shm`, `terminals` or `system`")
     for key in ("hide", "reveal", "keep", "link"):
-        for glob in getattr(table, key):
-            if glob.startswith(("!", "~", "{")) or ".." in glob.split("/"):
-                notes.add(key, f"{glob!r} would match nothing; write it relative to the workspace")
-            try:
-                secrets.compile_globs([glob])
-            except re.error as error:
-                notes.add(key, f"{glob!r} is not a valid pattern: {error.msg}")
+        check_patterns(key, getattr(table, key), notes)
+    for port in table.ports:
+        if not 0 < port < 1 << 16:
+            notes.add("ports", f"{port} is no port; use 1 to 65535")
     for kind in set(table.toolchains) - set(toolchains.KINDS):
         notes.add("toolchains", f"unknown toolchain {kind!r}; use {', '.join(toolchains.KINDS)}")
     for key in ("env", "pass_env"):
@@ -93,26 +103,34 @@ def _check_whole(profile: Profile, notes: Notes) -> None:
         notes.add("workspace", "a copy needs scratch; set scratch = true")
 
 
+def check_has_places(template: places.Template, key: str, profile: Profile, notes: Notes) -> None:
+    """Without a cache, {cache} is scratch."""
+    for place, exists in (("scratch", profile.scratch), ("cache", profile.cache or profile.scratch)):
+        if place in places.names(template) and not exists:
+            notes.add(key, f"profile {profile.name!r} has no {{{place}}}; extend it with {place} = true")
+
+
 def fold(name: str, table: ProfileTable, parent: Profile | None, notes: Notes) -> Profile:
     parent = parent or Profile(name=name)
     _check_lists(table, notes)
     changes: dict[str, Any] = {"name": name}
     for key, value in given(table).items():
-        if key in ("read", "write", "system"):
-            value = tuple(_expand(path, key, () if key == "system" else ("workspace",), notes) for path in value)
         if key not in ("extends", "syscalls", "deny_syscalls", "env", "limits"):
             changes[key] = tuple(dict.fromkeys(getattr(parent, key) + value)) if isinstance(value, tuple) else value
-    if table.hosts and table.network is None:
-        changes["network"] = "loopback"  # Their proxy is there.
+    if (table.hosts or table.ports) and table.network is None:
+        changes["network"] = "loopback"  # The proxy and the ports are there.
     granted = parent.syscalls | _syscalls(table.syscalls, "syscalls", notes)
     changes["syscalls"] = granted - _syscalls(table.deny_syscalls, "deny_syscalls", notes)
-    places = ("workspace", "scratch", "cache")
-    env = {key: _expand(value, key, places, notes.under("env")) for key, value in table.env.items()}
-    changes["env"] = tuple((dict(parent.env) | env).items())
+    changes["env"] = tuple({**dict(parent.env), **table.env}.items())
     changes["limits"] = dataclasses.replace(parent.limits, **_limits(table, notes))
     profile = dataclasses.replace(parent, **changes)
     if changes.get("network") == "loopback" or table.shm or table.workspace or table.scratch is False:
         _check_whole(profile, notes)
+    for name, value in table.env.items():
+        _check_places(value, name, ("workspace", "scratch", "cache"), notes.under("env"))
+        check_has_places(places.parse(value), name, profile, notes.under("env"))
+    if profile.ports and profile.network == "none":
+        notes.add("ports", 'cannot be reached with network = "none"; remove one of the two')
     if table.keep and not profile.cache:
         notes.add("keep", "is kept with the tool's cache; set cache = true")
     for key in ("keep", "link"):

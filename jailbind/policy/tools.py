@@ -6,12 +6,14 @@ import re
 
 from jailbind.errors import Refusal
 from jailbind.fs.paths import beneath
-from jailbind.jail.spec import PATHSPECS, PLACES, Confinement, Profile
+from jailbind.jail import places
+from jailbind.jail.places import PATHSPECS, PLACES, Template
+from jailbind.jail.spec import Confinement, Profile
 from jailbind.policy import templates, values
-from jailbind.policy.model import WRITER_ARGV, Argument, Command, Group, Template, Tool, Writes
+from jailbind.policy.model import WRITER_ARGV, Argument, Command, Group, Tool, Writes
 from jailbind.policy.parsing import Notes
+from jailbind.policy.profiles import check_has_places
 from jailbind.policy.written import ToolTable, Words, given
-from jailbind.protocol import SCRATCH
 
 _LONGEST_TIMEOUT = 7 * 24 * 3600
 _KEYS_OF = {
@@ -32,7 +34,7 @@ def _stays_inside(path: str) -> bool:
 
 
 def _argument(name: str, argument: Argument, notes: Notes) -> Argument:
-    if not re.fullmatch(templates.NAME, name) or len(name) > 64 or name in PLACES:
+    if not re.fullmatch(places.NAME, name) or len(name) > 64 or name in PLACES:
         notes.add(None, f"cannot be an argument's name; use letters, digits and _, and none of {', '.join(PLACES)}")
     keys = {"type", "description", "optional", "default", *_KEYS_OF[argument.kind]}
     for key in given(argument).keys() - keys - ({"items", "max_items"} if argument.type == "list" else set()):
@@ -68,10 +70,10 @@ def _template(text: str, key: str, table: ToolTable, notes: Notes) -> Template:
     # An argument whose table could not be read is still declared.
     declared = {
         *table.args,
-        *(name for name in re.findall(templates.NAME, text) if notes.under("args").has(name)),
+        *(name for name in re.findall(places.NAME, text) if notes.under("args").has(name)),
     }
     try:
-        return templates.parse(text, declared, () if key == "stdin" else PLACES)
+        return templates.parse(text, declared if key == "stdin" else {*declared, *PLACES})
     except ValueError as error:
         notes.add(key, str(error))
         return ("",)
@@ -79,30 +81,32 @@ def _template(text: str, key: str, table: ToolTable, notes: Notes) -> Template:
 
 def _check_positions(words: list[Template], key: str, table: ToolTable, notes: Notes) -> None:
     """No free text from a model may choose the program, an option, or an interpreter's code."""
-    if templates.names(words[0]) or not words[0][0] or SCRATCH in words[0][0]:
+    if set(places.names(words[0])) - {"workspace", "cache"} or words[0] == ("",):
         notes.add(key, "the first word is the program, and must be fixed; name it")
     elif " " in words[0][0] and "/" not in words[0][0].partition(" ")[0]:
         notes.add(key, 'no shell splits the first word; give each word its own string, as in ["ruff", "check"]')
     interpreter = False
     for before, word in zip([("",), *words], words, strict=False):
-        kinds = {name: table.args[name].kind for name in templates.names(word) if name in table.args}
+        kinds = {name: table.args[name].kind for name in templates.arguments(word) if name in table.args}
         free = [name for name, kind in kinds.items() if kind in ("string", "path")]
         if free and word[0] in ("-", "--", "@"):
             notes.add(key, f"{{{free[0]}}} would choose an option; make it an enum")
         if free and interpreter and len(before) == 1 and _CODE_OPTION(before[0]):
             notes.add(key, f"{{{free[0]}}} would be run as code; pass it as a word of its own after the script")
-        for marker in PATHSPECS:
-            if marker in "".join(word) and word != (marker,):
-                notes.add(key, f"{templates.show((marker,))} stands for several words; make it a word of its own")
+        for place in PATHSPECS:
+            if place in places.names(word) and word != ("", place, ""):
+                notes.add(key, f"{{{place}}} stands for several words; make it a word of its own")
         # Only an interpreter's own options count: after a script or module, -c is the program's.
         is_option = word[0].startswith("-") and word[0] != "-m"
-        interpreter = bool(_INTERPRETER(os.path.basename(word[0]))) or (interpreter and is_option)
+        interpreter = bool(_INTERPRETER(os.path.basename(word[-1]))) or (interpreter and is_option)
 
 
 def _command(written: tuple[Words, ...], key: str, table: ToolTable, notes: Notes) -> Command:
     groups = [(entry,) if isinstance(entry, str) else entry for entry in written]
     parsed = [tuple(_template(word, key, table, notes) for word in group) for group in groups]
-    command = tuple(Group(words, tuple({n: 0 for word in words for n in templates.names(word)})) for words in parsed)
+    command = tuple(
+        Group(words, tuple({n: 0 for word in words for n in templates.arguments(word)})) for words in parsed
+    )
     if not written or not isinstance(written[0], str):
         notes.add(key, 'must start with the program, as in ["cat", "--", "{path}"]')
     elif not notes.has(key):
@@ -135,7 +139,7 @@ def _check_settings(table: ToolTable, notes: Notes) -> None:
         notes.add("sha256", "can pin only one program; remove bare_argv")
     if len(ways := [key for key in ("argv", "function", "writes") if getattr(table, key) is not None]) > 1:
         notes.add(ways[1], f"cannot go with {ways[0]}; keep one")
-    elif not ways and not any(map(notes.has, ("argv", "function", "writes"))):
+    elif not ways and not table.builtin and not any(map(notes.has, ("argv", "function", "writes"))):
         notes.add("argv", 'is missing; give the command, as in argv = ["cat", "--", "{path}"]')
     for key in ("stdin", "bare_argv") if ways and table.argv is None else ():
         if getattr(table, key) is not None:
@@ -161,11 +165,12 @@ def _check_writer(table: ToolTable, writes: Writes, profile: Profile | None, not
 
 def _fixed_command(table: ToolTable, python: tuple[str, str]) -> Command | None:
     """The command of a tool that has no argv of its own."""
-    words: tuple[str, ...] = WRITER_ARGV
+    words: tuple[places.Text, ...] = WRITER_ARGV
     if table.function is not None:
         with open(os.path.join(os.path.dirname(__file__), "function_main.py"), encoding="utf-8") as file:
             words = (python[0], "-c", file.read().partition("\n")[2], table.function, python[1])
-    return (Group(tuple((word,) for word in words), ()),) if table.function is not None or table.writes else None
+    group = Group(tuple((word,) if isinstance(word, str) else word for word in words), ())
+    return (group,) if table.function is not None or table.writes else None
 
 
 def compile_tool(
@@ -180,7 +185,7 @@ def compile_tool(
     argv = _fixed_command(table, python) if table.argv is None else _command(table.argv, "argv", table, notes)
     bare = None if table.bare_argv is None else _command(table.bare_argv, "bare_argv", table, notes)
     stdin = None if table.stdin is None else _template(table.stdin, "stdin", table, notes)
-    in_argv, in_stdin = _used((*(argv or ()), *(bare or ()))), set(templates.names(stdin or ()))
+    in_argv, in_stdin = _used((*(argv or ()), *(bare or ()))), set(templates.arguments(stdin or ()))
     for name, argument in arguments.items():
         if name in in_argv:
             if (argument.max_length or 0) > values.LONGEST_WORD:
@@ -189,22 +194,24 @@ def compile_tool(
             if argument.kind == "string" and argument.max_length is None:
                 arguments[name] = dataclasses.replace(argument, max_length=values.LONGEST_INPUT)
         # A path is granted even where no word names it.
-        elif argv and argument.kind != "path" and not (notes.has("argv") or notes.has("stdin")):
+        elif argv and argument.kind != "path" and not (table.builtin or notes.has("argv") or notes.has("stdin")):
             notes.under("args").add(name, f"is never used; put {{{name}}} in argv or stdin, or remove it")
     if table.writes:
         _check_writer(table, table.writes, profile, notes)
     if profile:
         _check_writes(table, profile, notes)
-        if not profile.scratch and any(SCRATCH in "".join(word) for group in argv or () for word in group.words):
-            notes.add("argv", f"profile {profile.name!r} has no {{scratch}}; extend it with scratch = true")
-    if not (profile and argv and argv[0].words):
+        for key, command in (("argv", argv), ("bare_argv", bare)):
+            for word in (word for group in command or () for word in group.words):
+                check_has_places(word, key, profile, notes)
+    if not (profile and ((argv and argv[0].words) or table.builtin)):
         return None
+    argv = argv or ()
 
     def confine(command: Command) -> Confinement:
         return Confinement(
             name=intent,
             profile=profile,
-            program=command[0].words[0][0],
+            program=places.written(command[0].words[0]) if command else "",
             cwd=os.path.normpath(table.cwd),
             timeout=table.timeout,
             sha256=table.sha256 and table.sha256.lower(),
@@ -223,4 +230,5 @@ def compile_tool(
         parameters=tuple(arguments.items()),
         function=table.function,
         writes=table.writes,
+        builtin=table.builtin,
     )

@@ -12,9 +12,13 @@ Words = str | tuple[str, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class ToolTable:
-    """`id` is required, and so are `profile` and one of `argv`, `function` and `writes`, unless the gate is "never"."""
+    """`id` is required, and so are `profile` and one of `argv`, `function` and `writes`.
+
+    `builtin` supplies all but the id, and a tool whose gate is "never" needs no more.
+    """
 
     id: int | None = None
+    builtin: str | None = None
     description: str = ""
     profile: str | None = None
     argv: tuple[Words, ...] | None = None
@@ -37,6 +41,8 @@ class PolicyFile:
     version: Literal[1] | None = None
     on_unknown: Literal["halt", "refuse"] = "halt"
     pin_seconds: float = 3600
+    hide: tuple[str, ...] = ()
+    reveal: tuple[str, ...] = ()
     tools: Mapping[str, ToolTable] = field(default_factory=dict)
     profiles: Mapping[str, ProfileTable] = field(default_factory=dict)
 

@@ -37,10 +37,12 @@ class ProfileTable:
     cache: bool | None = None
     proc: bool | None = None
     list_proc: bool | None = None
+    every_open: bool | None = None
     shm: bool | None = None
     terminals: bool | None = None
     network: Literal["none", "loopback"] | None = None
     hosts: tuple[str, ...] = ()
+    ports: tuple[int, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     pass_env: tuple[str, ...] = ()
     limits: LimitsTable = LimitsTable()

@@ -31,7 +31,8 @@ def _observed(call: Call) -> Iterator[tuple[str, str]]:
     if not isinstance(start, Started):
         return
     yield "tool", f"id {start.tool_id}{', mutating' if start.mutating else ''}"
-    yield "program", _portable(start.executable, start.workspace)
+    if start.executable:
+        yield "program", _portable(start.executable, start.workspace)
     if end is None:
         return
     # Two runs are not alike merely because one of them was not watched.

@@ -1,26 +1,20 @@
-"""What a version 1 line holds. A field added here needs a default, or older logs stop loading."""
+"""What a version 1 line holds. A field added here needs a default, or older logs stop loading.
+
+The recorder fills in the `Fields` classes, and the log adds the rest.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-RefusalCode = Literal[
-    "unknown_intent",
-    "intent_not_allowed",
-    "invalid_arguments",
-    "path_not_allowed",
-    "approval_required",
-    "run_halted",
-    "jail_unavailable",
-    "receipt_unwritable",
-]
-Outcome = Literal["exited", "signaled", "timeout", "limit", "cancelled", "setup_failed", "lost"]
+from jailbind.result import ErrorCode, Outcome, RefusalCode
+
 Limit = Literal["memory", "processes", "scratch", "cpu"]
 # The ways in which a call can stand in a log.
 RESULTS = (*get_args(Outcome), "unfinished", "refused", *get_args(RefusalCode))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class Stream:
     """All that the tool wrote to one stream, even where only part of it was kept."""
 
@@ -29,7 +23,7 @@ class Stream:
     truncated: bool
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class DeniedPath:
     """A file access that Landlock denied, as seen under tracing."""
 
@@ -38,7 +32,7 @@ class DeniedPath:
     process: str | int | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class Destination:
     """An address that the tool tried to reach."""
 
@@ -49,7 +43,7 @@ class Destination:
     received: int | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class Changes:
     """The files that a call was seen to change."""
 
@@ -58,7 +52,7 @@ class Changes:
     deleted: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class _Line:
     v: Literal[1]
     seq: int
@@ -69,46 +63,35 @@ class _Line:
     intent: str | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Refused(_Line):
-    """Written instead of a run."""
-
-    event: Literal["refused"]
-    tool_id: None
-    mutating: Literal[False]
+@dataclass(kw_only=True)
+class RefusedFields:
     error: RefusalCode
     detail: str
     approval: str | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Started(_Line):
-    """Written before the tool can run."""
-
-    event: Literal["started"]
-    tool_id: int
-    mutating: bool
+@dataclass(kw_only=True)
+class StartedFields:
     argv: tuple[str, ...]
     cwd: str
     workspace: str
     profile: str
     policy_sha256: str
-    profile_sha256: str
-    filter_sha256: str
-    executable: str
+    # These four are null where jailbind itself places a change, and no process runs.
+    profile_sha256: str | None
+    filter_sha256: str | None
+    executable: str | None
     executable_sha256: str | None
     stdin_sha256: str | None
     layers: tuple[str, ...]
     pin: str | None
+    # The hidden files that the tool could otherwise have read, and how many more there are than are listed.
+    withheld: tuple[str, ...] | None = None
+    withheld_unlisted: int = 0
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Finished(_Line):
-    """Written from what the kernel reported. What was not observed is null."""
-
-    event: Literal["finished"]
-    tool_id: int
-    mutating: bool
+@dataclass(kw_only=True)
+class FinishedFields:
     outcome: Outcome
     exit_code: int | None
     signal: int | None
@@ -127,7 +110,36 @@ class Finished(_Line):
     approval: str | None
     trace: Mapping[str, Any] | None
     # Why the tool's changes were not made, though it ran.
-    error: Literal[RefusalCode, "write_failed"] | None = None
+    error: ErrorCode | None = None
+    # How many more files changed than are listed.
+    changed_unlisted: int = 0
+
+
+@dataclass(kw_only=True)
+class Refused(RefusedFields, _Line):
+    """Written instead of a run."""
+
+    event: Literal["refused"]
+    tool_id: None
+    mutating: Literal[False]
+
+
+@dataclass(kw_only=True)
+class Started(StartedFields, _Line):
+    """Written before the tool can run."""
+
+    event: Literal["started"]
+    tool_id: int
+    mutating: bool
+
+
+@dataclass(kw_only=True)
+class Finished(FinishedFields, _Line):
+    """Written from what the kernel reported. What was not observed is null."""
+
+    event: Literal["finished"]
+    tool_id: int
+    mutating: bool
 
 
 Event = Refused | Started | Finished

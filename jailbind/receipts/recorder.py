@@ -1,17 +1,23 @@
-"""A call's receipts, around its run. Nothing runs unless its `started` line is in the log."""
+"""A call's receipts, around its run. Nothing runs, and nothing is changed, unless its `started` line is in the log."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
 from jailbind.errors import ReceiptUnwritable, Refusal
 from jailbind.fs import snapshots
-from jailbind.jail.spec import Observation, Output
-from jailbind.planning.prepared import Cancel, OnOutput, PreparedCall
+from jailbind.jail import places
+from jailbind.jail.handle import Cancel, OnOutput
+from jailbind.planning.prepared import PreparedCall
+from jailbind.protocol import Observation, Output
+from jailbind.receipts.events import Changes, FinishedFields, RefusedFields, StartedFields, Stream
 from jailbind.receipts.log import Log
-from jailbind.result import Result
+from jailbind.result import ErrorCode, Outcome, RefusalCode, Result
 
 _LONGEST_INTENT = 256
+# Of each list of paths, so that a line always fits. The rest are counted.
+_MOST_PATHS = 200
 
 
 class Settled(NamedTuple):
@@ -21,8 +27,27 @@ class Settled(NamedTuple):
     refusal: Refusal | None = None
 
 
-def _stream(output: Output | None) -> dict[str, Any] | None:
-    return output and {"bytes": output.size, "sha256": output.sha256, "truncated": output.omitted > 0}
+class Called(NamedTuple):
+    """What a `started` line says of the call, however it is carried out."""
+
+    tool_id: int
+    mutating: bool
+    policy_sha256: str
+    pin: str | None = None
+
+
+_INTERRUPTED = Settled(refusal=Refusal("write_failed", "the change was interrupted"))
+
+
+def _stream(output: Output | None) -> Stream | None:
+    return output and Stream(bytes=output.size, sha256=output.sha256, truncated=output.omitted > 0)
+
+
+def _shortened(changed: dict[str, list[str]] | None) -> tuple[Changes | None, int]:
+    if changed is None:
+        return None, 0
+    kept = {verb: cast("Any", paths[:_MOST_PATHS]) for verb, paths in changed.items()}
+    return Changes(**kept), sum(len(changed[verb]) - len(kept[verb]) for verb in kept)
 
 
 class Recorder:
@@ -39,12 +64,39 @@ class Recorder:
         return Recorder(self.log, self._calls, self._intent)
 
     def refused(self, refusal: Refusal) -> Result:
-        fields = {"error": refusal.code, "detail": refusal.detail, "approval": refusal.approval}
+        line = RefusedFields(error=cast("RefusalCode", refusal.code), detail=refusal.detail, approval=refusal.approval)
         try:
-            receipt = self.log.append("refused", self._call, self._intent, None, False, fields)
+            receipt = self.log.append("refused", self._call, self._intent, None, False, vars(line))
         except ReceiptUnwritable as unwritable:
             refusal, receipt = unwritable, {}
-        return Result(receipt=receipt, error=refusal.code, detail=refusal.detail, approval=refusal.approval)
+        error = cast("ErrorCode", refusal.code)
+        return Result(receipt=receipt, error=error, detail=refusal.detail, approval=refusal.approval)
+
+    def started(self, prepared: PreparedCall, called: Called) -> None:
+        """Raises ReceiptUnwritable, and then nothing may run."""
+        planned, survey, stdin = prepared.planned, prepared.survey, prepared.spec.stdin
+        line = StartedFields(
+            argv=tuple(map(places.show, prepared.argv)),
+            cwd=prepared.site.cwd,
+            workspace=survey.workspace.root,
+            profile=survey.confinement.profile.name,
+            policy_sha256=called.policy_sha256,
+            profile_sha256=planned.profile_sha256,
+            filter_sha256=prepared.plan.filter.sha256,
+            executable=survey.site.program,
+            executable_sha256=survey.program_sha256,
+            stdin_sha256=hashlib.sha256(stdin).hexdigest() if stdin else None,
+            layers=planned.layers,
+            pin=called.pin,
+            withheld=planned.withheld[:_MOST_PATHS],
+            withheld_unlisted=len(planned.withheld[_MOST_PATHS:]),
+        )
+        self._start(line, called)
+
+    def _start(self, line: StartedFields, called: Called) -> None:
+        # On the disk first for a write, so that not even a power cut leaves a change without its line.
+        mutating = called.mutating
+        self.log.append("started", self._call, self._intent, called.tool_id, mutating, vars(line), sync=mutating)
 
     def run(
         self,
@@ -58,75 +110,93 @@ class Recorder:
         cancel: Cancel | None = None,
         settle: Callable[[PreparedCall, Observation], Settled] | None = None,
     ) -> Result:
-        """Run the prepared's tool. `settle` acts on what it left, before the `finished` line is written."""
-        layout, stdin = prepared.layout, prepared.spec.stdin
+        """Run the prepared tool. `settle` acts on what it left, before the `finished` line is written."""
+        called = Called(tool_id, mutating, policy_sha256, pin)
         if not mutating:
             prepared.send_ahead(live=on_output is not None)
-        started = {
-            "argv": prepared.shown_argv,
-            "cwd": prepared.cwd,
-            "workspace": layout.workspace.root,
-            "profile": layout.profile.name,
-            "policy_sha256": policy_sha256,
-            "profile_sha256": layout.profile_sha256,
-            "filter_sha256": prepared.plan.filter.sha256,
-            "executable": layout.program,
-            "executable_sha256": layout.program_sha256,
-            "stdin_sha256": hashlib.sha256(stdin).hexdigest() if stdin else None,
-            "layers": list(layout.layers),
-            "pin": pin,
-        }
         before = snapshots.snapshot(prepared.writable, settle=True) if mutating else None
-        # On the disk first for a write, so that not even a power cut leaves a change without its line.
-        self.log.append("started", self._call, self._intent, tool_id, mutating, started, sync=mutating)
+        self.started(prepared, called)
         seen, settled = None, Settled()
         try:
             seen = prepared.run(on_output, cancel)
             if settle:
-                # What the receipt says if `settle` never returns.
-                settled = Settled(refusal=Refusal("write_failed", "the change was interrupted"))
+                settled = _INTERRUPTED  # What the receipt says if `settle` never returns.
                 settled = settle(prepared, seen)
         finally:
             seen = seen or prepared.abort()
             if before is not None and settled.changed is None:
                 after = snapshots.snapshot(prepared.writable)
-                settled = settled._replace(changed=snapshots.compare(before, after, layout.workspace.root))
-            result = self._finished(tool_id, mutating, seen, settled)
+                settled = settled._replace(changed=snapshots.compare(before, after, prepared.survey.workspace.root))
+            result = self.finished(called, seen, settled, prepared.planned.withheld)
         return result
 
-    def _finished(self, tool_id: int, mutating: bool, seen: Observation, settled: Settled) -> Result:
-        refusal = settled.refusal
-        finished = {
-            "outcome": seen.outcome,
-            "error": refusal and refusal.code,
-            "exit_code": seen.exit_code,
-            "signal": seen.signal,
-            "limit": seen.limit,
-            "detail": refusal.detail if refusal else seen.detail,
-            "wall_ms": seen.wall_ms,
-            "cpu_ms": seen.cpu_ms,
-            "max_rss_kb": seen.max_rss_kb,
-            "stdout": _stream(seen.stdout),
-            "stderr": _stream(seen.stderr),
-            "denied_syscalls": seen.denied_syscalls,
-            "denied_paths": seen.denied_paths,
-            "programs": seen.programs,
-            "destinations": seen.destinations,
-            "changed": settled.changed,
-            "approval": refusal and refusal.approval,
-            "trace": seen.trace,
+    def placed(self, called: Called, root: str, profile: str, place: Callable[[], Settled]) -> Result:
+        """Record a change that jailbind itself makes. No process runs, so all that describes one is null."""
+        line = StartedFields(
+            argv=(),
+            cwd=root,
+            workspace=root,
+            profile=profile,
+            policy_sha256=called.policy_sha256,
+            profile_sha256=None,
+            filter_sha256=None,
+            executable=None,
+            executable_sha256=None,
+            stdin_sha256=None,
+            layers=(),
+            pin=called.pin,
+        )
+        self._start(line, called)
+        settled, began = _INTERRUPTED, time.monotonic()
+        try:
+            settled = place()
+        finally:
+            wall_ms = round((time.monotonic() - began) * 1000, 3)
+            status = int(settled.refusal is not None)
+            seen = Observation("exited", status, wall_ms=wall_ms, denied_syscalls={})
+            result = self.finished(called, seen, settled)
+        return result
+
+    def finished(self, called: Called, seen: Observation, settled: Settled, withheld: Sequence[str] = ()) -> Result:
+        refusal, outcome = settled.refusal, cast("Outcome", seen.outcome)
+        changed, unlisted = _shortened(settled.changed)
+        observed: Any = seen
+        line = FinishedFields(
+            outcome=outcome,
+            error=cast("ErrorCode | None", refusal and refusal.code),
+            exit_code=seen.exit_code,
+            signal=seen.signal,
+            limit=observed.limit,
+            detail=refusal.detail if refusal else seen.detail,
+            wall_ms=seen.wall_ms,
+            cpu_ms=seen.cpu_ms,
+            max_rss_kb=seen.max_rss_kb,
+            stdout=_stream(seen.stdout),
+            stderr=_stream(seen.stderr),
+            denied_syscalls=seen.denied_syscalls,
+            denied_paths=observed.denied_paths,
+            programs=observed.programs,
+            destinations=observed.destinations,
+            changed=changed,
+            changed_unlisted=unlisted,
+            approval=refusal.approval if refusal else None,
+            trace=seen.trace,
+        )
+        fields = vars(line) | {
+            name: vars(part) for name in ("stdout", "stderr", "changed") if (part := vars(line)[name])
         }
         try:
-            receipt = self.log.append("finished", self._call, self._intent, tool_id, mutating, finished)
+            receipt = self.log.append("finished", self._call, self._intent, called.tool_id, called.mutating, fields)
         except ReceiptUnwritable as unwritable:
             refusal, receipt = unwritable, {}
         return Result(
             receipt=receipt,
-            error=refusal.code if refusal else None,
+            error=cast("ErrorCode", refusal.code) if refusal else None,
             detail=refusal.detail if refusal else seen.detail,
-            outcome=seen.outcome,
+            outcome=outcome,
             exit_code=seen.exit_code,
             stdout=seen.stdout.text() if seen.stdout else "",
             stderr=seen.stderr.text() if seen.stderr else "",
             approval=refusal.approval if refusal else None,
+            withheld=tuple(withheld),
         )

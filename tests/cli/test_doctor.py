@@ -9,8 +9,8 @@ from jailbind.cli import main
 from jailbind.cli.doctor import host as doctor_host
 from jailbind.cli.doctor.jail import file_system
 from jailbind.fs.paths import beneath
+from jailbind.jail import plan
 from jailbind.kernel import rights
-from jailbind.planning.layout import Layout
 
 WITHOUT_LANDLOCK = """\
 import errno, os, sys, pyseccomp
@@ -85,8 +85,8 @@ def test_a_host_without_landlock(project):
 
 def _with_rules(project, monkeypatch, capsys, change):
     project.write("a", "x")
-    rules = Layout._rules
-    monkeypatch.setattr(Layout, "_rules", lambda self: change(rules(self)))
+    rules = plan._rules
+    monkeypatch.setattr(plan, "_rules", lambda *facts: change(rules(*facts)))
     assert main(["doctor", "--json", "--allow", "1", "--workspace", str(project.root)]) == 1
     return by_name(capsys.readouterr().out)
 

@@ -13,8 +13,10 @@ from jailbind.cli.render import shorten
 from jailbind.cli.verdict import failure
 from jailbind.errors import ProgramMissing, Refusal
 from jailbind.fs.paths import beneath
-from jailbind.jail.spec import WORKSPACE, Confinement, Profile
-from jailbind.planning.layout import Layout
+from jailbind.jail.facts import Site
+from jailbind.jail.places import WORKSPACE
+from jailbind.jail.spec import Confinement, Profile
+from jailbind.planning.survey import survey
 from jailbind.policy import sources
 from jailbind.policy.load import load_profile, load_text
 from jailbind.policy.model import Policy, Tool
@@ -125,38 +127,38 @@ class Trials:
         remedy = "tests that start a server will fail; this needs the listener, Yama below 2, and `lo` up"
         return Finding("warn", "loopback", f"a jail could not reach a server of its own: {_cause(result)}", remedy)
 
-    def _layout(self, confinement: Confinement) -> Layout:
+    def _site(self, confinement: Confinement) -> Site:
         workspace = self._binder.workspace
         with workspace.lock:
             profile = _harmless(confinement.profile)
-            return Layout(dataclasses.replace(confinement, profile=profile), workspace, self._host)
+            return survey(dataclasses.replace(confinement, profile=profile), workspace, self._host).site
 
     def _tool(self, tool: Tool, module: str | None) -> tuple[str, str | None]:
         """What was found, and the remedy if it is a problem."""
         try:
             for confinement in (*(tool.bare[:1] if tool.bare else ()), tool.confinement):
-                layout = self._layout(confinement)
+                site = self._site(confinement)
         except ProgramMissing as missing:
             return f"{confinement.program} was not found", f"install it, or correct the tool's argv{missing.hint}"
         except Refusal as refusal:
             return f"{confinement.program}: {refusal.detail}", "correct the tool or its profile"
         except OSError as error:
             return f"{error.filename}: {error.strerror}", "check that path's permissions, and the tool's profile"
-        if not os.path.isdir(layout.cwd):
+        if not os.path.isdir(site.cwd):
             return f"its cwd, {tool.confinement.cwd}, is not a folder", "make it, or correct the tool's cwd"
         if tool.function:
-            result = self._run(tool.profile, [layout.program, "-c", _FIND_FUNCTION, tool.function, layout.cwd])
+            result = self._run(tool.profile, [site.program, "-c", _FIND_FUNCTION, tool.function, site.cwd])
             if not result.ok:
                 return f"{tool.function} cannot be imported: {_cause(result)}", "correct the tool's function or cwd"
         if module is None:
-            return layout.program, None
-        result = self._run(tool.profile, [layout.program, "-c", _FIND_MODULE, module, layout.cwd])
+            return site.program, None
+        result = self._run(tool.profile, [site.program, "-c", _FIND_MODULE, module, site.cwd])
         if result.ok:
-            return f"{layout.program}, with {module}", None
+            return f"{site.program}, with {module}", None
         if result.exit_code == _ABSENT:
-            remedy = f"{layout.program} -m pip install {module}, or make a .venv in the workspace that has it"
-            return f"{layout.program} has no {module}", remedy
-        return f"{layout.program} does not start: {_cause(result)}", 'give its profile extends = "python"'
+            remedy = f"{site.program} -m pip install {module}, or make a .venv in the workspace that has it"
+            return f"{site.program} has no {module}", remedy
+        return f"{site.program} does not start: {_cause(result)}", 'give its profile extends = "python"'
 
     def tools(self, tools: Sequence[Tool], chosen: bool) -> Iterator[Finding]:
         """`chosen` is false for the embedded policy, whose tools not every project needs."""

@@ -1,0 +1,132 @@
+"""A confinement and the facts of a survey -> the plan that a warden takes. No I/O."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from jailbind.fs.programs import SYSTEM_PATH
+from jailbind.jail import grants, places, syscalls
+from jailbind.jail.facts import Facts, Site, Supply
+from jailbind.jail.places import Text
+from jailbind.jail.spec import Confinement, Profile
+from jailbind.kernel import rights
+from jailbind.protocol import Host, Plan, Word
+
+_SCRATCH, _CACHE, _PROXY = (("", place, "") for place in ("scratch", "cache", "proxy"))
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+
+
+def setting_for(confinement: Confinement, host: Host, arch: str, stand_ins: bool) -> syscalls.Setting:
+    """All that the syscall filter depends on."""
+    profile, trace = confinement.profile, confinement.trace
+    filesystem, _, scopes = host.landlock
+    return syscalls.Setting(
+        granted=profile.syscalls,
+        arch=arch,
+        listener=host.listener,
+        signal_scope=bool(scopes & rights.SCOPE_SIGNAL),
+        truncate_right=bool(filesystem & rights.TRUNCATE),
+        loopback=profile.network == "loopback",
+        shm=profile.shm,
+        terminals=profile.terminals,
+        stand_ins=stand_ins,
+        observed=trace.syscalls if trace else frozenset(),
+    )
+
+
+def search_path(supplies: Iterable[Supply]) -> list[Text]:
+    bins = (folder for supply in supplies for folder in supply.bins)
+    # The system's folders last, or one toolchain that lives there would shadow the others.
+    return list(dict.fromkeys([*sorted(bins, key=SYSTEM_PATH.__contains__), *SYSTEM_PATH]))
+
+
+def known_places(root: str, cache: str | None) -> Mapping[str, Text]:
+    """The warden fills in the rest. A tool without a cache keeps such files in scratch."""
+    return {"workspace": root, "cache": cache or _SCRATCH}
+
+
+def as_word(text: Text) -> Word:
+    if isinstance(text, str):
+        return os.fsencode(text)
+    return tuple(part if index & 1 else os.fsencode(part) for index, part in enumerate(text))
+
+
+def _rules(profile: Profile, facts: Facts) -> dict[str, int]:
+    rules = grants.rules_for(
+        system=facts.system,
+        read=facts.read,
+        write=facts.write,
+        searched=facts.searched,
+        hidden=set(facts.hidden),
+        protected=set(facts.protected),
+        listing=facts.listings.__getitem__,
+    )
+    rules.update(dict.fromkeys(facts.devices, rights.DEVICE))
+    if profile.proc or profile.list_proc:
+        rules["/proc"] = rights.READ if profile.proc else rights.READ_DIR
+    for supply in facts.supplies:
+        rules.update(dict.fromkeys(supply.support, rights.READ))
+        rules.update(dict.fromkeys(supply.write, rights.WRITE))
+    if facts.cache:
+        rules[facts.cache] = rights.WRITE
+    return rules
+
+
+def _separated(separator: str, texts: Iterable[Text | None]) -> Text:
+    return places.join(*[part for text in texts if text for part in (separator, text)][1:])
+
+
+def _environment(profile: Profile, facts: Facts, root: str) -> list[Word]:
+    env = {"PATH": _separated(":", search_path(facts.supplies))}
+    if profile.scratch:
+        env |= {"HOME": _SCRATCH, "TMPDIR": _SCRATCH, "USER": facts.user, "LOGNAME": facts.user}
+    if profile.cache:
+        env["XDG_CACHE_HOME"] = _CACHE
+    if profile.hosts:
+        env |= dict.fromkeys(_PROXY_VARIABLES, _PROXY)
+    for supply in facts.supplies:
+        env |= supply.env
+    env |= {name: places.parse(written) for name, written in profile.env}
+    env |= facts.passed
+    for supply in facts.supplies:
+        for name, text in supply.leading.items():
+            env[name] = _separated(":" if name.endswith("PATH") else " ", (text, env.get(name)))
+    known = known_places(root, facts.cache)
+    entries = (places.fill(places.join(f"{name}=", text), known) for name, text in env.items())
+    # A profile without scratch can inherit a variable that points there. It is better unset than cut short.
+    return [as_word(entry) for entry in entries if profile.scratch or "scratch" not in places.names(entry)]
+
+
+def plan_for(confinement: Confinement, facts: Facts, site: Site) -> Plan:
+    profile, trace = confinement.profile, confinement.trace
+    return Plan(
+        filter=facts.filter,
+        landlock=facts.host.landlock,
+        rules=[(os.fsencode(path), access, 0) for path, access in sorted(_rules(profile, facts).items())],
+        program=os.fsencode(site.program),
+        cwd=os.fsencode(site.cwd),
+        env=_environment(profile, facts, site.root),
+        timeout=confinement.timeout,
+        limits=dict(vars(profile.limits)),
+        scratch=profile.scratch,
+        copy=os.fsencode(site.root) if site.is_copy else None,
+        shm=profile.shm,
+        hosts=profile.hosts,
+        ports=profile.ports,
+        stand_ins={os.fsencode(path): content for path, content in facts.stand_ins.items()},
+        trace=trace.options if trace else None,
+    )
+
+
+def layers_of(confinement: Confinement, host: Host) -> tuple[str, ...]:
+    """The names of what confines a call, for its receipt."""
+    profile = confinement.profile
+    optional = {
+        "broker": host.listener,
+        "signal-scope": host.landlock[2] & rights.SCOPE_SIGNAL,
+        "private-loopback": host.listener and profile.network == "loopback",
+        "private-shm": host.listener and profile.shm,
+        "proxy": profile.hosts,
+        "copy": profile.workspace == "copy",
+        "trace": confinement.trace,
+    }
+    return ("seccomp", "landlock", "rlimits", "no-capabilities", *(name for name in optional if optional[name]))

@@ -1,0 +1,14 @@
+"""The last step of planning: make what a plan grants and the host lacks. Landlock can grant only what exists."""
+
+import os
+
+from jailbind.fs.locations import cache_dir, private_dir
+from jailbind.jail.facts import Facts
+
+
+def provision(facts: Facts) -> None:
+    for path in facts.write:
+        if not os.path.lexists(path):
+            os.makedirs(path, exist_ok=True)
+    if facts.cache and not os.path.isdir(facts.cache):
+        private_dir(cache_dir(), facts.cache)

@@ -1,0 +1,194 @@
+"""The first step of planning: look at the host and the workspace. The workspace is left as it is."""
+
+import hashlib
+import os
+import pwd
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from jailbind.errors import JailUnavailable
+from jailbind.fs import programs
+from jailbind.fs.listing import Folder
+from jailbind.fs.locations import cache_dir
+from jailbind.fs.paths import ancestors, beneath, lies_under, real_path
+from jailbind.jail import compiler, grants, places, plan
+from jailbind.jail.facts import Facts, Site, Supply
+from jailbind.jail.places import WORKSPACE
+from jailbind.jail.spec import Confinement, Profile
+from jailbind.planning import program, roots
+from jailbind.protocol import Host
+from jailbind.workspace import secrets
+from jailbind.workspace.git import gitdata
+from jailbind.workspace.restrictions import Restrictions
+from jailbind.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from jailbind.toolchains import Toolchain
+
+# The kernel makes these up, and their times say nothing.
+_SYNTHETIC = ("/proc", "/sys", "/dev")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Survey:
+    """The facts, with what shows whether they still hold. Ask with the workspace's lock held."""
+
+    confinement: Confinement
+    workspace: Workspace
+    facts: Facts
+    site: Site
+    secrecy: secrets.Secrecy
+    restrictions: Restrictions
+    program_sha256: str | None
+    # The folders outside the workspace that were searched. None if nothing was, not even the workspace.
+    outside: frozenset[str] | None
+    stamps: Mapping[str, programs.Stamp]
+    variables: Mapping[str, str | None]
+
+    def is_current(self) -> bool:
+        for path, stamp in self.stamps.items():
+            if programs.stamp(path) != stamp:
+                return False
+        if _variables(self.confinement.profile) != self.variables:
+            return False
+        return self.outside is None or self.workspace.restrictions(self.secrecy, self.outside) is self.restrictions
+
+
+def tool_folder(workspace: str, name: str) -> str:
+    """Holds a tool's build cache and its copies."""
+    return os.path.join(cache_dir(), hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16], name)
+
+
+def _variables(profile: Profile) -> Mapping[str, str | None]:
+    """The part of the operator's environment that a survey can depend on."""
+    if profile.toolchains:
+        return dict(os.environ)
+    return {name: os.environ.get(name) for name in ("PATH", *profile.pass_env)}
+
+
+def _user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return "user"
+
+
+def _toolchains(confinement: Confinement, root: str, cwd: str, name: str, cache: str | None) -> list[Supply]:
+    if not (profile := confinement.profile).toolchains:
+        return []
+    from jailbind import toolchains
+
+    folder = tool_folder(root, confinement.name)
+    search = toolchains.Search(
+        workspace=root, cwd=cwd, program=name, profile=profile, tool_folder=folder, cache=cache or "{scratch}"
+    )
+    return [_supply(toolchains.find(kind, search)) for kind in profile.toolchains]
+
+
+def _supply(found: "Toolchain") -> Supply:
+    def text(value: str) -> places.Text:
+        return places.join(places.parse(value.replace("\0scratch\0", "{scratch}")))
+
+    return Supply(
+        bins=tuple(map(text, found.bins)),
+        read=found.read,
+        support=(found.support,) if found.support else (),
+        env={name: text(value) for name, value in found.env.items()},
+        leading={name: text(value) for name, value in found.leading.items()},
+        programs=found.programs,
+    )
+
+
+def _system(named: Iterable[str], supplies: Iterable[Supply], workspace: Workspace) -> tuple[str, ...]:
+    found = {roots.resolved(path, workspace) for path in named if os.path.exists(path)}
+    # Not resolved again: a link that has appeared since they were checked must not move them.
+    found.update(path for supply in supplies for path in supply.read)
+    return tuple(sorted(path for path in found if not lies_under(os.path.dirname(path), found) or path == "/"))
+
+
+def _listings(left_out: Iterable[str], granted: set[str], restrictions: Restrictions) -> dict[str, Folder]:
+    parents = {os.path.dirname(path) for path in left_out}
+    leading = {folder or "/" for parent in parents for folder in ancestors(parent)}
+    return {path: restrictions.folders.get(path) or Folder(path) for path in leading if lies_under(path, granted)}
+
+
+def _require_listener(confinement: Confinement, host: Host) -> None:
+    profile = confinement.profile
+    for wanted, asked in (("`hosts`", profile.hosts), ("`ports`", profile.ports), ("tracing", confinement.trace)):
+        if asked and not host.listener:
+            raise JailUnavailable(f"{wanted} needs a seccomp listener, and an outer process holds the only one")
+
+
+def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey:
+    """Raises JailUnavailable if the jail cannot be as the profile states. Call it with the workspace's lock held."""
+    _require_listener(confinement, host)
+    profile, root = confinement.profile, workspace.root
+    variables = _variables(profile)
+    secrecy = secrets.secrecy(profile.hide, profile.reveal)
+    cwd = roots.resolved(os.path.join(root, confinement.cwd), workspace)
+    cache = os.path.join(tool_folder(root, confinement.name), "cache") if profile.cache else None
+
+    write = [roots.resolved(roots.named(path, workspace), workspace) for path in profile.write]
+    for path in write:
+        roots.check_writable(path, workspace, secrecy)
+    readable = (*profile.read, WORKSPACE) if profile.workspace == "copy" else profile.read
+    read = [roots.resolved(roots.named(path, workspace), workspace) for path in readable]
+    consulted = [path for path in (*read, *write) if not beneath(path, root)]
+    if read or write:
+        outside = frozenset(filter(os.path.isdir, consulted))
+        restrictions = workspace.restrictions(secrecy, outside)
+        if root in (*read, *write) and (data := gitdata.outside_data(root)):
+            read += gitdata.own_entries(data)
+    else:
+        # Its path arguments are checked one by one, so a change in the tree leaves this survey true.
+        outside, restrictions = None, Restrictions(root, (), secrecy, workspace.private, workspace.protected)
+
+    known = plan.known_places(root, cache)
+    name = program.named(confinement.program, cwd, known)
+    supplies = _toolchains(confinement, root, cwd, name, cache)
+    found = program.find(name, supplies, root, known)
+    system = [*grants.SYSTEM, *(roots.named(path, workspace) for path in profile.system)]
+    # A rule holds on to an inode, and a name gets another only by a change to its folder.
+    consulted += [os.path.dirname(path) for path in system if not lies_under(path, _SYNTHETIC)]
+    consulted += [found, *(path for supply in supplies for path in supply.consulted)]
+    stamps = {path: programs.stamp(path) for path in consulted}
+    digest = programs.digest(found)
+    if confinement.sha256 and confinement.sha256 != digest:
+        raise JailUnavailable("the tool's executable does not have the sha256 that the policy pins")
+    if beneath(real := real_path(found), root):
+        read += [] if workspace.conceals(real, secrecy) else [real]
+    elif programs.resolve_outside(found, root):
+        system.append(real)
+
+    granted = _system(system, supplies, workspace)
+    searched, hidden = (root, *restrictions.roots), {*restrictions.hidden, host.folder}
+    facts = Facts(
+        host=host,
+        filter=compiler.filter_for(plan.setting_for(confinement, host, compiler.NATIVE, bool(restrictions.stand_ins))),
+        user=_user(),
+        passed={name: value for name in profile.pass_env if (value := variables.get(name)) is not None},
+        cache=cache,
+        supplies=tuple(supplies),
+        system=granted,
+        devices=tuple(map(real_path, grants.DEVICES + (grants.TERMINALS if profile.terminals else ()))),
+        read=tuple(read),
+        write=tuple(write),
+        searched=searched,
+        hidden=hidden,
+        protected=restrictions.protected,
+        listings=_listings((*hidden, *restrictions.protected, *searched), {*granted, *read, *write}, restrictions),
+        stand_ins=restrictions.stand_ins,
+    )
+    return Survey(
+        confinement=confinement,
+        workspace=workspace,
+        facts=facts,
+        site=Site(root, cwd, found),
+        secrecy=secrecy,
+        restrictions=restrictions,
+        program_sha256=digest,
+        outside=outside,
+        stamps=stamps,
+        variables=variables,
+    )
