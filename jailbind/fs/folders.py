@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import stat
 
@@ -16,6 +17,14 @@ _LEAST_BYTES = 512
 
 def disk_bytes(status: os.stat_result) -> int:
     return max(status.st_blocks * 512, _LEAST_BYTES)
+
+
+def try_lock(fd: int, shared: bool = False) -> bool:
+    try:
+        fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _enter(name: str | bytes, parent: int | None) -> int:

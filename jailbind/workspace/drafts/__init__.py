@@ -1,0 +1,1 @@
+"""Drafts: stored sets of changes that a view lays over the workspace."""
