@@ -1,5 +1,7 @@
 """A model proposes an intent key; a local table binds it to a pinned id and a jail."""
 
+from jailbind import imports
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.approvals.pin import Pin as Pin
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     from jailbind.result import Result as Result
 
 __version__ = "0.1.0"
+
+imports.guard()
 
 # Loaded on first use: the warden imports this package too, and must stay small and free of libraries.
 _HOMES = {

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
+from jailbind import imports
 from jailbind.errors import JailbindError, Refusal
 from jailbind.jail.handle import Cancel, OnOutput
 from jailbind.jail.places import escape
@@ -48,7 +49,8 @@ class Binder:
         tools: Sequence[Callable[..., Any]] = (),
         pool: Pool | None = None,
     ) -> None:
-        self.policy = policy if isinstance(policy, Policy) else load_policy(resolve_root(workspace), policy)
+        imports.avoid(root := resolve_root(workspace))
+        self.policy = policy if isinstance(policy, Policy) else load_policy(root, policy)
         if tools:
             from jailbind.policy.functions import with_functions
 

@@ -1,6 +1,7 @@
 import json
 import sys
 import textwrap
+import types
 
 import pytest
 
@@ -90,7 +91,7 @@ def test_a_script_outside_the_workspace_can_decorate_its_functions(project):
 
 
 @jailbind.tool(id=1)
-def clashing(data: dict):
+def clashing(data: bytes):
     return data
 
 
@@ -102,3 +103,79 @@ def test_a_decorated_function_is_checked_like_a_policy(project):
         project.binder(tools=[jailbind.tool(id=30, intent="x")(lambda: 1)])
     with pytest.raises(jailbind.PolicyError, match="decorate"):
         project.binder(tools=[len])
+    with pytest.raises(jailbind.PolicyError, match="is a method"):
+        project.binder(tools=[types.MethodType(clashing, b"")])
+
+
+def run_script(project, text, folder=None):
+    script = (folder or project.outside) / "agent.py"
+    script.write_text(textwrap.dedent(text))
+    done = project.unjailed([sys.executable, "-B", script])
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def test_classes_and_enums_pass_in_and_out(project):
+    lines = run_script(
+        project,
+        """
+        import dataclasses, enum, jailbind, pydantic
+
+        class Colour(enum.Enum):
+            RED = "red"
+
+        @dataclasses.dataclass
+        class Point:
+            x: int
+            colour: Colour = Colour.RED
+
+        class Label(pydantic.BaseModel):
+            text: str
+            colour: Colour
+
+        @jailbind.tool(id=20)
+        def draw(points: list[Point], label: Label, colour: Colour, extra: dict):
+            assert points[0].colour is label.colour is colour
+            return [points, label, colour, extra]
+
+        if __name__ == "__main__":
+            good = {"points": [{"x": 1}], "label": {"text": "t", "colour": "red"}, "colour": "red", "extra": {"a": [1]}}
+            with jailbind.Binder(tools=[draw]) as binder:
+                for args in ({}, {"points": [{"x": "1"}]}, {"label": {"text": "t", "colour": "blue"}}):
+                    print(binder.dispatch("draw", good | args).for_model().strip())
+        """,
+    )
+    assert json.loads(lines[0]) == [[{"x": 1, "colour": "red"}], {"text": "t", "colour": "red"}, "red", {"a": [1]}]
+    assert lines[1].startswith("refused: invalid_arguments: points does not fit its schema at $.x")
+    assert lines[2].startswith("refused: invalid_arguments: label does not fit its schema at $.colour")
+
+
+@pytest.mark.parametrize("name", ["json", "csv", "msvcrt"])
+def test_a_module_in_the_workspace_takes_no_part_in_a_function_tool(project, name):
+    project.write(f"{name}.py", "print('planted'); raise SystemExit")
+    project.write("helper.py", "value = 7")
+    project.write("tool.py", "import csv, subprocess, helper\ndef f():\n    return helper.value")
+    assert project.unjailed([sys.executable, "-SBc", "import json, tool"]).stdout == "planted\n"
+    result = project.binder('tools.f = { id = 1, profile = "python", function = "tool:f" }').dispatch("f")
+    assert (result.stdout, result.stderr) == ("7\n", "")
+
+
+def test_jailbind_imports_nothing_from_beside_a_script_and_the_script_still_can(project):
+    marker = project.outside / "imported"
+    for name in ("difflib", "hashlib", "json", "cattrs", "tomllib", "msgspec", "_winapi", "nt"):
+        project.write(f"{name}.py", f"open({str(marker)!r}, 'w').close()")
+    project.write("mine.py", "value = 7")
+    script = """
+        from jailbind import Binder
+
+        def approve(pin):
+            import mine
+            return mine.value == 7
+
+        with Binder(".", approver=approve) as binder:
+            print(binder.dispatch("write_repo_file", {"path": "a", "content": "a"}).ok)
+        """
+    assert run_script(project, script, project.root) == ["True"]
+    assert not marker.exists()
+    run_script(project, "import jailbind, difflib", project.root)
+    assert marker.exists()

@@ -4,9 +4,9 @@ import dataclasses
 import os
 from collections.abc import Iterator
 
-from jailbind.fs.paths import beneath
-from jailbind.jail.places import WORKSPACE
+from jailbind.fs.paths import beneath, follow
 from jailbind.jail.spec import Profile
+from jailbind.planning import roots
 from jailbind.policy import sources
 from jailbind.policy.load import load_profile
 from jailbind.policy.model import Policy
@@ -22,17 +22,23 @@ class Reach:
         self._env = {pair for profile in shipped for pair in profile.env}
         self._syscalls = {name for profile in shipped for name in profile.syscalls}
 
-    def _resolved(self, pattern: str) -> str:
-        return os.path.realpath(os.path.join(self._root, os.path.expanduser(pattern.replace(WORKSPACE, self._root))))
+    def _resolved(self, written: str) -> str:
+        return follow(roots.named(written, self._root)).end
+
+    def _passes_link(self, written: str) -> bool:
+        return any(beneath(link, self._root) for link in follow(roots.named(written, self._root)).links)
 
     def _kinds(self, profile: Profile) -> Iterator[tuple[str, list[str]]]:
         read = [self._resolved(path) for path in (*profile.read, *sorted(set(profile.system) - self._system))]
         write = [self._resolved(path) for path in profile.write]
+        named = (*profile.read, *profile.write, *sorted(set(profile.system) - self._system))
+        yield "cannot run, since a link in the workspace would move a grant", list(filter(self._passes_link, named))
         yield "reads outside the workspace", [path for path in read if not beneath(path, self._root)]
         yield "writes outside the workspace", [path for path in write if not beneath(path, self._root)]
         yield "writes in the workspace", [os.path.relpath(p, self._root) for p in write if beneath(p, self._root)]
         yield "gets your environment variables", list(profile.pass_env)
         yield "reaches hosts", list(profile.hosts)
+        yield "CONNECTS STRAIGHT TO THIS MACHINE'S PORTS", list(map(str, profile.ports))
         yield "reveals hidden files", list(profile.reveal)
         yield "sees other programs' command lines", ["/proc"] if profile.proc else []
         yield (

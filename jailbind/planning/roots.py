@@ -9,11 +9,10 @@ from jailbind.workspace import secrets
 from jailbind.workspace.workspace import Workspace
 
 
-def named(written: str, workspace: Workspace) -> str:
+def named(written: str, root: str) -> str:
     """A profile's path, made absolute. No link is followed."""
-    path = os.path.expanduser(places.show(places.fill(places.parse(written), {"workspace": workspace.root})))
-    path = os.path.normpath(os.path.join(workspace.root, path))
-    return workspace.root + path[len(workspace.as_given) :] if beneath(path, workspace.as_given) else path
+    path = os.path.expanduser(places.show(places.fill(places.parse(written), {"workspace": root})))
+    return os.path.normpath(os.path.join(root, path))
 
 
 def resolved(path: str, workspace: Workspace) -> str:

@@ -129,11 +129,11 @@ def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey
     cwd = roots.resolved(os.path.join(root, confinement.cwd), workspace)
     cache = os.path.join(tool_folder(root, confinement.name), "cache") if profile.cache else None
 
-    write = [roots.resolved(roots.named(path, workspace), workspace) for path in profile.write]
+    write = [roots.resolved(roots.named(path, root), workspace) for path in profile.write]
     for path in write:
         roots.check_writable(path, workspace, secrecy)
     readable = (*profile.read, WORKSPACE) if profile.workspace == "copy" else profile.read
-    read = [roots.resolved(roots.named(path, workspace), workspace) for path in readable]
+    read = [roots.resolved(roots.named(path, root), workspace) for path in readable]
     consulted = [path for path in (*read, *write) if not beneath(path, root)]
     if read or write:
         outside = frozenset(filter(os.path.isdir, consulted))
@@ -148,7 +148,7 @@ def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey
     name = program.named(confinement.program, cwd, known)
     supplies = _toolchains(confinement, root, cwd, name, cache)
     found = program.find(name, supplies, root, known)
-    system = [*grants.SYSTEM, *(roots.named(path, workspace) for path in profile.system)]
+    system = [*grants.SYSTEM, *(roots.named(path, root) for path in profile.system)]
     # A rule holds on to an inode, and a name gets another only by a change to its folder.
     consulted += [os.path.dirname(path) for path in system if not lies_under(path, _SYNTHETIC)]
     consulted += [found, *(path for supply in supplies for path in supply.consulted)]

@@ -37,6 +37,8 @@ def _as_word(path: str, cwd: str) -> str:
 def _spelled(value: object, argument: Argument) -> list[str]:
     if argument.flag is not None:
         return [argument.flag] if value else []
+    if argument.kind == "object":
+        return [json.dumps(value, ensure_ascii=False)]
     return [str(value).lower() if isinstance(value, bool) else str(value)]
 
 

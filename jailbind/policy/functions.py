@@ -4,44 +4,24 @@ import dataclasses
 import inspect
 import os
 import sys
-import types
 import typing
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Any
 
 from jailbind.errors import PolicyError
 from jailbind.fs.locations import package_dir
 from jailbind.jail.places import escape
 from jailbind.policy import sources
 from jailbind.policy.building import check_identity
+from jailbind.policy.hints import keys_for
 from jailbind.policy.load import load_profile
 from jailbind.policy.model import Policy, Tool
 from jailbind.policy.parsing import Notes, structure
 from jailbind.policy.tools import compile_tool
 from jailbind.policy.written import ToolTable
 
-_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
-
-
-def _keys_for(hint: Any) -> dict[str, Any]:
-    """Raises TypeError for a type that no argument can have."""
-    origin, inner = get_origin(hint), [each for each in get_args(hint) if each is not type(None)]
-    if origin is Annotated:
-        extra = inner[1] if isinstance(inner[1], dict) else {"description": str(inner[1])}
-        return _keys_for(inner[0]) | extra
-    if origin in (typing.Union, types.UnionType) and len(inner) == 1:
-        return _keys_for(inner[0])
-    if origin is Literal:
-        return {"type": "enum", "values": inner}
-    if origin is list and inner:
-        item = _keys_for(inner[0])
-        return item | {"type": "list", "items": item["type"]}
-    if isinstance(hint, type) and issubclass(hint, PurePath):
-        return {"type": "path"}
-    if hint not in _TYPES:
-        raise TypeError
-    return {"type": _TYPES[hint]}
+_KINDS = "str, int, float, bool, Path, Literal, Enum, dict, TypedDict, a dataclass, a Pydantic model"
 
 
 def _arguments(function: Callable[..., Any], notes: Notes) -> dict[str, Any]:
@@ -50,9 +30,11 @@ def _arguments(function: Callable[..., Any], notes: Notes) -> dict[str, Any]:
         try:
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError
-            found[name] = _keys_for(hints.get(name))
+            found[name] = keys_for(hints.get(name))
         except TypeError:
-            notes.under("args").add(name, "must be a named str, int, float, bool, Path, Literal or list of one")
+            notes.under("args").add(
+                name, f"must be a named parameter of one of these types, or a list of one: {_KINDS}"
+            )
             continue
         if parameter.default is not parameter.empty:
             found[name]["optional"] = True
@@ -80,6 +62,8 @@ def _tool(function: Callable[..., Any], policy: Policy, owners: dict[int, str]) 
         raise PolicyError([f"{function!r} is not a tool; decorate it with @jailbind.tool(id=...)"])
     intent, keys = function.jailbind_tool
     notes = Notes(f"@jailbind.tool {intent}")
+    if inspect.ismethod(function):
+        raise PolicyError([f"{notes.file}: is a method, and its object cannot enter the jail; use a plain function"])
     if (home := _home(function)) is None:
         raise PolicyError([f"{notes.file}: must be defined at the top level of a module that is a file"])
     module, location = home
@@ -95,7 +79,8 @@ def _tool(function: Callable[..., Any], policy: Policy, owners: dict[int, str]) 
     # The module imports jailbind for the decorator, and an editable install lies outside the environment.
     system = (*profile.system, escape(package_dir()))
     profile = dataclasses.replace(profile, read=(*profile.read, escape(code)), system=system)
-    tool = compile_tool(intent, table, profile, notes, python=(sys.executable, location))
+    modules = f"jailbind={package_dir()}/__init__.py", f"{module.partition('.')[0]}={location}"
+    tool = compile_tool(intent, table, profile, notes, python=(sys.executable, *modules))
     if not tool or notes.lines():
         raise PolicyError(notes.lines())
     return tool, code, f"{intent} {table!r}"

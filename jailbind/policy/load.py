@@ -32,11 +32,12 @@ def load_text(path: str | None, text: str) -> Policy:
 
 
 def load_policy(workspace: str, named: str | os.PathLike[str] | None = None) -> Policy:
-    """The named file, else the workspace's own if it is trusted, else the embedded default."""
+    """The named file, else the workspace's own if it is trusted, else the embedded default if none was ever trusted."""
     if named is not None:
         path = os.path.abspath(named)
         return load_text(path, sources.read(path))
     if (found := sources.found_in(workspace)) is None:
+        trust.require_none(workspace)
         return load_text(None, sources.read(sources.default_path()))
     text = sources.read(found)
     # Before it is parsed, so that a stranger's policy cannot even have us open the files that it names.

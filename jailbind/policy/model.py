@@ -12,7 +12,7 @@ from jailbind.jail.spec import Confinement, Profile
 
 @dataclass(frozen=True, kw_only=True)
 class Argument:
-    type: Literal["string", "integer", "number", "boolean", "enum", "path", "list"] = "string"
+    type: Literal["string", "integer", "number", "boolean", "enum", "path", "object", "list"] = "string"
     description: str = ""
     optional: bool = False
     default: Any = None
@@ -25,8 +25,11 @@ class Argument:
     access: Literal["read", "list", "write", "name"] | None = None
     exists: bool | None = None
     within: tuple[str, ...] | None = None
-    items: Literal["string", "integer", "number", "enum", "path"] | None = None
+    items: Literal["string", "integer", "number", "enum", "path", "object"] | None = None
     max_items: int | None = None
+    # Written as a table or as JSON text, and held as JSON text.
+    schema: Any = None
+    max_depth: int | None = None
 
     @cached_property
     def required(self) -> bool:

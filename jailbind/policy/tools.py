@@ -9,7 +9,7 @@ from jailbind.fs.paths import beneath
 from jailbind.jail import places
 from jailbind.jail.places import PATHSPECS, PLACES, Template
 from jailbind.jail.spec import Confinement, Profile
-from jailbind.policy import templates, values
+from jailbind.policy import objects, templates, values
 from jailbind.policy.model import WRITER_ARGV, Argument, Command, Group, Tool, Writes
 from jailbind.policy.parsing import Notes
 from jailbind.policy.profiles import check_has_places
@@ -23,6 +23,7 @@ _KEYS_OF = {
     "number": ("min", "max"),
     "enum": ("values",),
     "boolean": ("flag",),
+    "object": ("schema", "max_depth", "max_length"),
 }
 _INTERPRETER = re.compile(r"(?:ba|da|z|k|fi|a)?sh|(?:python|pypy)[\d.]*|node|perl|ruby|php").fullmatch
 _FUNCTION = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*").fullmatch
@@ -31,6 +32,20 @@ _CODE_OPTION = re.compile(r"-[a-zA-Z]*c|-e|--eval").fullmatch
 
 def _stays_inside(path: str) -> bool:
     return bool(path) and "\0" not in path and path[0] not in "/~{" and not beneath(os.path.normpath(path), "..")
+
+
+def _object(argument: Argument, notes: Notes) -> Argument:
+    if argument.max_depth is not None and not 1 <= argument.max_depth <= objects.DEEPEST:
+        notes.add("max_depth", f"must be from 1 to {objects.DEEPEST}")
+    if argument.default is not None:
+        notes.add("default", "cannot be an object; use optional = true")
+    try:
+        return dataclasses.replace(
+            argument, schema=objects.schema_text({} if argument.schema is None else argument.schema)
+        )
+    except ValueError as error:
+        notes.add("schema", f"is not a valid JSON Schema: {error}")
+        return argument
 
 
 def _argument(name: str, argument: Argument, notes: Notes) -> Argument:
@@ -55,6 +70,8 @@ def _argument(name: str, argument: Argument, notes: Notes) -> Argument:
         notes.add("exists", 'can be false only with access = "write" or "name"; remove it')
     if argument.kind == "path" and argument.default == "." and argument.access in (None, "read", "write"):
         notes.add("default", 'is a folder, and this access takes a file; for a file or a folder, use access = "name"')
+    if argument.kind == "object":
+        return _object(argument, notes)
     try:
         re.compile(argument.pattern or "")
         if argument.default is not None:
@@ -88,7 +105,7 @@ def _check_positions(words: list[Template], key: str, table: ToolTable, notes: N
     interpreter = False
     for before, word in zip([("",), *words], words, strict=False):
         kinds = {name: table.args[name].kind for name in templates.arguments(word) if name in table.args}
-        free = [name for name, kind in kinds.items() if kind in ("string", "path")]
+        free = [name for name, kind in kinds.items() if kind in ("string", "path", "object")]
         if free and word[0] in ("-", "--", "@"):
             notes.add(key, f"{{{free[0]}}} would choose an option; make it an enum")
         if free and interpreter and len(before) == 1 and _CODE_OPTION(before[0]):
@@ -163,22 +180,22 @@ def _check_writer(table: ToolTable, writes: Writes, profile: Profile | None, not
         notes.add("profile", 'must have scratch, no write grant and no copy; use "writer"')
 
 
-def _fixed_command(table: ToolTable, python: tuple[str, str]) -> Command | None:
+def _fixed_command(table: ToolTable, python: tuple[str, ...]) -> Command | None:
     """The command of a tool that has no argv of its own."""
     words: tuple[places.Text, ...] = WRITER_ARGV
     if table.function is not None:
         with open(os.path.join(os.path.dirname(__file__), "function_main.py"), encoding="utf-8") as file:
-            words = (python[0], "-c", file.read().partition("\n")[2], table.function, python[1])
+            words = (python[0], "-c", file.read().split("\n", 2)[2], table.function, *python[1:])
     group = Group(tuple((word,) if isinstance(word, str) else word for word in words), ())
     return (group,) if table.function is not None or table.writes else None
 
 
 def compile_tool(
-    intent: str, table: ToolTable, profile: Profile | None, notes: Notes, python: tuple[str, str] = ("python3", "")
+    intent: str, table: ToolTable, profile: Profile | None, notes: Notes, python: tuple[str, ...] = ("python3",)
 ) -> Tool | None:
     """The tool, if there is enough of it to build. Whether it is free of mistakes is for `notes` to say.
 
-    For a function, `python` is the interpreter, and the file to load its top-level module from, if any.
+    For a function, `python` is the interpreter, and then NAME=FILE for each top-level module to load from a file.
     """
     _check_settings(table, notes)
     arguments = {name: _argument(name, value, notes.under("args", name)) for name, value in table.args.items()}
@@ -191,7 +208,7 @@ def compile_tool(
             if (argument.max_length or 0) > values.LONGEST_WORD:
                 notes.under("args", name).add("max_length", f"argv takes at most {values.LONGEST_WORD}; use stdin")
         elif name in in_stdin or table.argv is None:
-            if argument.kind == "string" and argument.max_length is None:
+            if argument.kind in ("string", "object") and argument.max_length is None:
                 arguments[name] = dataclasses.replace(argument, max_length=values.LONGEST_INPUT)
         # A path is granted even where no word names it.
         elif argv and argument.kind != "path" and not (table.builtin or notes.has("argv") or notes.has("stdin")):

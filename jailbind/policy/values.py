@@ -93,7 +93,25 @@ def _enum(value: object, argument: Argument) -> str:
     return value
 
 
-_CHECKS = {"string": _string, "path": _path, "integer": _integer, "number": _number, "boolean": _boolean, "enum": _enum}
+def _object(value: object, argument: Argument) -> dict[str, Any]:
+    from jailbind.policy import objects
+
+    try:
+        depth = argument.max_depth or objects.DEFAULT_DEPTH
+        return objects.checked(value, argument.schema, depth, argument.max_length or LONGEST_WORD)
+    except ValueError as error:
+        raise _Bad(error) from None
+
+
+_CHECKS = {
+    "string": _string,
+    "path": _path,
+    "integer": _integer,
+    "number": _number,
+    "boolean": _boolean,
+    "enum": _enum,
+    "object": _object,
+}
 
 
 def check(name: str, value: object, argument: Argument) -> Any:

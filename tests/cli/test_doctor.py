@@ -11,6 +11,7 @@ from jailbind.cli.doctor.jail import file_system
 from jailbind.fs.paths import beneath
 from jailbind.jail import plan
 from jailbind.kernel import rights
+from jailbind.protocol import Host
 
 WITHOUT_LANDLOCK = """\
 import errno, os, sys, pyseccomp
@@ -122,7 +123,7 @@ def test_what_is_missing_comes_with_its_remedy(monkeypatch):
         monkeypatch.setitem(sys.modules, module, None)
     assert "apt install libseccomp2" in doctor_host.libseccomp().remedy
     assert ("fail", "extra hosts") in [finding[:2] for finding in doctor_host.extras(needs_hosts=True)]
-    old = {"landlock": ((1 << 14) - 1, 0, 0), "listener": False}
+    old = Host(landlock=((1 << 14) - 1, 0, 0), listener=False)
     assert "signal scope (Linux 6.12)" in doctor_host.landlock(old).remedy
     assert doctor_host.listener(old).status == "warn"
 
