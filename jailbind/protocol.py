@@ -6,6 +6,7 @@
     warden -> agent    any number of Chunk and Progress, then Report
     warden -> keeper   Watch, Unwatch
     keeper -> warden   Exceeded
+    child  -> warden   Listener, from a forked child before its exec
 
 Each receiver has a table of handlers for each phase, and a message that is not in it is fatal.
 The end of a link means "stop": it cancels a call, and ends a warden or the keeper.
@@ -21,7 +22,7 @@ from typing import Any, NamedTuple
 Rule = tuple[bytes, int, int]
 # Conditions that must all hold, each as (argument, mask, value).
 Condition = tuple[tuple[int, int, int], ...]
-# Literal bytes; or literal bytes at even indexes and, at odd ones, "scratch" or "proxy", which the warden fills in.
+# Literal bytes; or literal bytes at even indexes and, at odd ones, the name of a place, which the warden fills in.
 Word = bytes | tuple[bytes | str, ...]
 
 SCRATCH = "\0scratch\0"
@@ -38,6 +39,10 @@ class Host(NamedTuple):
     # Holds every scratch folder of this keeper's wardens.
     folder: str = ""
     pid: int = 0
+    # Whether a process can be made ahead of its call. If not, each is forked when its call starts.
+    waiting_processes: bool = False
+    # What keeps a signal from failing a notified call with EINTR: "kernel", "ptrace", or nothing.
+    signals: str | None = None
 
 
 class Filter(NamedTuple):
@@ -73,6 +78,9 @@ class Plan(NamedTuple):
     ports: tuple[int, ...] = ()
     stand_ins: Mapping[bytes, bytes] = {}
     trace: frozenset[str] | None = None
+    # Whether the program may be started before its call. Only for one whose command holds no model text, and
+    # which reads nothing in the workspace until its stdin has ended.
+    start_ahead: bool = False
 
 
 class Job(NamedTuple):
@@ -87,6 +95,10 @@ class Job(NamedTuple):
     collect: str | None = None
     # What the copy held before the call, which does not count against the scratch limit.
     copy_bytes: int = 0
+    # What to fill in for places other than scratch.
+    places: Mapping[str, bytes] = {}
+    # Set by the handle: start the program now, and take its stdin from Go.
+    ahead: bool = False
 
 
 class Output(NamedTuple):
@@ -144,12 +156,15 @@ class Request(NamedTuple):
     plan_number: int
     plan: Plan | None
     job: Job
-    # Which of the tool's standard streams the descriptors that come with this message become.
-    streams: tuple[int, ...] = ()
+    # What each descriptor that comes with this message is, such as "stdin" or "stdout".
+    descriptors: tuple[str, ...] = ()
 
 
 class Go(NamedTuple):
     """The `started` receipt is written, so the tool may run."""
+
+    # For a program that was started ahead.
+    stdin: bytes = b""
 
 
 class Ask(NamedTuple):
@@ -194,9 +209,13 @@ class Exceeded(NamedTuple):
     limit: str
 
 
+class Listener(NamedTuple):
+    """Comes with the seccomp listener of the filter that a forked child has loaded."""
+
+
 _KINDS: tuple[Any, ...] = (
     *(Host, Filter, Plan, Job, Output, Observation),
-    *(ForkWarden, GuardFolder, Request, Go, Ask, Chunk, Progress, Report, Watch, Unwatch, Exceeded),
+    *(ForkWarden, GuardFolder, Request, Go, Ask, Chunk, Progress, Report, Watch, Unwatch, Exceeded, Listener),
 )
 _NUMBERS = {kind: number for number, kind in enumerate(_KINDS)}
 _CHUNK = 1 << 16

@@ -17,6 +17,8 @@ _NUMBERS = 512
 
 
 def compile_filter(setting: syscalls.Setting) -> Filter:
+    from jailbind.kernel import memfd
+
     try:
         import pyseccomp as seccomp
     except (ImportError, RuntimeError, OSError) as error:
@@ -42,7 +44,7 @@ def compile_filter(setting: syscalls.Setting) -> Filter:
     if not setting.listener and setting.arch == NATIVE:
         for number in sorted(set(range(_NUMBERS)) - names.keys()):
             program.add_rule(seccomp.ERRNO(errno.ENOSYS), number)
-    with open(os.memfd_create("filter"), "w+b") as file:
+    with open(memfd.empty(), "w+b") as file:
         program.export_bpf(file)
         file.seek(0)
         bpf = file.read()

@@ -2,7 +2,7 @@
 
 import os
 import select
-from _thread import allocate_lock
+from _thread import RLock, allocate_lock
 from collections.abc import Callable, Hashable
 from typing import Self
 
@@ -41,7 +41,7 @@ class Cancel:
 
 
 class Handle:
-    """A warden, set aside for one launch. Use it from one thread at a time, and close it in any case.
+    """A warden, set aside for one launch. Close it in any case. Any thread may observe or abort it.
 
     The order is `send_ahead`, the `started` receipt, `go`, and then `wait` or `abort`.
     `tool` is whatever stays the same between the calls of one tool: a process is kept waiting for each.
@@ -51,7 +51,6 @@ class Handle:
         self._pool = pool
         self._tool = tool
         self._warden = pool.acquire(tool)
-        self._link = self._warden.link
         self.host = self._warden.host
         self.sent = False
         # What was seen, once the launch has ended.
@@ -60,19 +59,38 @@ class Handle:
         self._on_output: OnOutput | None = None
         self._reusable = True
         self._closed = False
+        self._go = Go()
+        # The launch to start ahead when this one has ended.
+        self._next: tuple[object, Plan, Job] | None = None
+        self._hearing = RLock()
 
-    def send_ahead(self, plan: Plan, job: Job, stdin_fd: int | None = None, stdout_fd: int | None = None) -> None:
-        """Let the warden finish the jail while the receipt is written. It runs nothing before `go`.
+    def send_ahead(
+        self, plan: Plan, job: Job, stdin_fd: int | None = None, stdout_fd: int | None = None, **others: int
+    ) -> None:
+        """Let the warden finish the jail while the receipt is written. Nothing of the job is used before `go`.
 
-        The tool gets copies of the descriptors. Output that goes to `stdout_fd` is not observed.
+        The warden gets copies of the descriptors. Output that goes to `stdout_fd` is not observed.
         """
-        passed = {stream: fd for stream, fd in enumerate((stdin_fd, stdout_fd)) if fd is not None}
+        passed = {name: fd for name, fd in dict(others, stdin=stdin_fd, stdout=stdout_fd).items() if fd is not None}
+        if plan.start_ahead and not passed:
+            self._next = self._tool, plan, job._replace(stdin=b"", ahead=True)
         self.sent, self._reusable = True, False
+        started, self._warden.ahead = self._warden.ahead, None
+        if started and started == self._next and self._warden.is_alive():
+            self._go = Go(job.stdin)
+            return
+        if started:
+            # It runs a program that was started for another plan, or with other grants.
+            self._warden.dismiss()
+            self._warden = self._pool.acquire()
+        self._request(plan, job, passed)
+
+    def _request(self, plan: Plan, job: Job, passed: dict[str, int]) -> None:
         request = Request(*self._warden.number_for(self._tool, plan), job, tuple(passed))
-        self._link.tell(request, [*passed.values()])
+        self._warden.link.tell(request, [*passed.values()])
 
     def go(self) -> None:
-        self._link.tell(Go())
+        self._warden.link.tell(self._go)
 
     def wait(self, on_output: OnOutput | None = None, cancel: Cancel | None = None) -> Observation:
         """Wait until the launch has ended. After an exception, such as KeyboardInterrupt, call `abort`."""
@@ -80,28 +98,33 @@ class Handle:
         if cancel:
             cancel.attach(self._warden)
         try:
-            while self.seen is None:
-                self._hear()
+            with self._hearing:
+                while self.seen is None:
+                    self._hear()
             return self.seen
         finally:
             if cancel:
                 self._reusable &= cancel.detach(self._warden)
 
     def has_ended(self) -> bool:
-        """Never waits for the tool. If it has ended, `seen` says how."""
+        """For a launch that no thread waits on. If it has ended, `seen` says how."""
+        if self.seen:
+            return True
         poller = select.poll()
-        poller.register(self._link.fd, select.POLLIN)
-        while self.seen is None and (self._link.pending or poller.poll(0)):
-            self._hear()
+        poller.register(self._warden.link.fd, select.POLLIN)
+        with self._hearing:
+            while self.seen is None and (self._warden.link.pending or poller.poll(0)):
+                self._hear()
         return self.seen is not None
 
     def observe(self) -> Observation:
         """What has been seen since `go`, with the outcome "running"; or the last word, if the launch has ended."""
-        self._progress = None
-        if self.seen is None:
-            self._link.tell(Ask())
-        while (seen := self.seen or self._progress) is None:
-            self._hear()
+        with self._hearing:
+            self._progress = None
+            if self.seen is None:
+                self._warden.link.tell(Ask())
+            while (seen := self.seen or self._progress) is None:
+                self._hear()
         # The question may have crossed the report, and would then come out of turn.
         self._reusable = False
         return seen
@@ -110,12 +133,12 @@ class Handle:
         """End the launch, and wait until its processes are gone."""
         if not self.sent:
             return Observation("cancelled")
-        self._link.finish()
+        self._warden.link.finish()
         try:
             return self.wait()
         except (EOFError, TypeError, ValueError, IndexError):
             # The interrupt fell between reading part of a message and keeping it. The link's end is as good.
-            while os.read(self._link.fd, 1 << 16):
+            while os.read(self._warden.link.fd, 1 << 16):
                 pass
             return Observation("cancelled")
         finally:
@@ -123,7 +146,7 @@ class Handle:
 
     def _hear(self) -> None:
         handlers: Handlers = {Chunk: self._take_chunk, Progress: self._take_progress, Report: self._take_report}
-        if not self._link.handle_next(handlers):
+        if not self._warden.link.handle_next(handlers):
             self.seen = Observation("lost", detail="the warden died")
 
     def _take_chunk(self, chunk: Chunk) -> None:
@@ -140,6 +163,10 @@ class Handle:
         """Give the warden back. A launch that still runs is ended, without waiting for it."""
         if not self._closed:
             self._closed = True
+            self.seen = self.seen or Observation("cancelled")
+            if self._next and self._reusable:
+                self._request(*self._next[1:], {})
+                self._warden.ahead = self._next
             self._pool.release(self._warden, self._reusable)
 
     def __enter__(self) -> Self:

@@ -1,31 +1,45 @@
 """The agent's side of the wardens: starting their keeper, and lending them out one call at a time."""
 
-import _signal  # type: ignore[import-not-found]
 import os
 import select
-import sys
 import time
 from _thread import allocate_lock
 
 from jailbind.errors import JailUnavailable
-from jailbind.protocol import ForkWarden, GuardFolder, Host, Link, Plan
+from jailbind.jail.helpers import start_helper
+from jailbind.protocol import ForkWarden, GuardFolder, Host, Job, Link, Plan
 
 _MOST_IDLE = 16
 _BUILD_SECONDS = 0.0003
-_PLANS_PER_WARDEN = 8
+_PLANS_PER_WARDEN = 24
 
 
 class WardenLink:
     def __init__(self, link: Link, host: Host) -> None:
         self.link = link
         self.host = host
+        # The tool whose program it has started ahead, with that launch's plan and job.
+        self.ahead: tuple[object, Plan, Job] | None = None
+        # Until then it is building its next sandbox.
+        self.rested = 0.0
         self._plans: dict[object, tuple[int, Plan]] = {}
         self._poller = select.poll()
         self._poller.register(link.fd, select.POLLIN)
 
     def is_alive(self) -> bool:
-        # An idle warden says nothing, so anything to read is the end of its link.
+        # An idle warden says nothing, so anything to read is the end of its link, or of what it started ahead.
         return not self._poller.poll(0)
+
+    def fitness(self, tool: object, now: float) -> int:
+        """How well an idle warden would serve this tool. At 0 a new one does better."""
+        if self.ahead:
+            return 3 if self.ahead[0] == tool else 0
+        # So calls in a row take turns at two wardens.
+        return 0 if now < self.rested else 2 if tool in self._plans else 1
+
+    def dismiss(self) -> None:
+        self.link.finish()
+        self.link.close()
 
     def number_for(self, key: object, plan: Plan) -> tuple[int, Plan | None]:
         """The number under which the warden keeps this plan, and the plan itself if it has to be sent."""
@@ -37,39 +51,13 @@ class WardenLink:
         return number, None if held and (held[1] is plan or held[1] == plan) else plan
 
 
-def _library_folders() -> list[str]:
-    """Where the keeper finds jailbind, psutil and h11. The agent's sys.path may hold the workspace."""
-    from importlib.machinery import PathFinder
-
-    search = [folder for folder in sys.path if folder.endswith("-packages")] or sys.path[1:]
-    specs = (PathFinder.find_spec(name, search) for name in ("psutil", "h11"))
-    packages = [spec.origin for spec in specs if spec and spec.origin]
-    packages.append(os.path.dirname(os.path.abspath(__file__)))
-    return list(dict.fromkeys(os.path.dirname(os.path.dirname(package)) for package in packages))
-
-
 class _Keeper:
     def __init__(self) -> None:
         self.link, far = Link.pair()
         self._host: Host | None = None
-        entry = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "warden", "__main__.py")
         temp = os.path.realpath(os.environ.get("TMPDIR") or "/tmp")
         try:
-            # posix_spawn does not copy the agent, however large. The keeper gets none of its environment.
-            self.pid = os.posix_spawn(
-                sys.executable,
-                [sys.executable, "-I", "-S", "-Xutf8", entry, str(os.getpid()), temp, *_library_folders()],
-                # One arena: making another reads files, which a filter thread must not do with the GIL held.
-                {"MALLOC_ARENA_MAX": "1", **_library_path()},
-                file_actions=[
-                    (os.POSIX_SPAWN_DUP2, far, 3),
-                    (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDWR, 0),
-                    (os.POSIX_SPAWN_DUP2, 0, 1),
-                ],
-                setsid=True,
-                setsigmask=(),
-                setsigdef=_signal.valid_signals(),
-            )
+            self.pid = start_helper("warden", far, [str(os.getpid()), temp], ["psutil", "h11"])
         except OSError as error:
             self.link.close()
             raise JailUnavailable(f"the warden could not start: {error.strerror}") from error
@@ -106,19 +94,12 @@ class _Keeper:
         self.link.close()
 
 
-def _library_path() -> dict[str, str]:
-    # Some builds of Python, such as CI's, find libpython only through this.
-    own = os.path.join(sys.base_prefix, "lib")
-    return {"LD_LIBRARY_PATH": own} if own in os.environ.get("LD_LIBRARY_PATH", "").split(":") else {}
-
-
 class Pool:
     def __init__(self) -> None:
         self._lock = allocate_lock()
         self._keeper: _Keeper | None = None
         self._unused: Link | None = None
         self._idle: list[WardenLink] = []
-        self._rested = 0.0
 
     def start(self) -> None:
         """Start the keeper without waiting for it. Whatever goes wrong is found again by `acquire`."""
@@ -151,9 +132,12 @@ class Pool:
 
     def acquire(self, tool: object = None) -> WardenLink:
         with self._lock:
-            # A warden that has just replied is still building its next sandbox, so calls in a row take turns at two.
-            while len(self._idle) > (busy := time.monotonic() < self._rested):
-                warden = self._idle.pop(-1 - busy)
+            now = time.monotonic()
+            while self._idle:
+                warden = max(reversed(self._idle), key=lambda idle: idle.fitness(tool, now))
+                if not warden.fitness(tool, now):
+                    break
+                self._idle.remove(warden)
                 if warden.is_alive():
                     return warden
                 warden.link.close()
@@ -162,12 +146,14 @@ class Pool:
         return WardenLink(link, host)
 
     def release(self, warden: WardenLink, reusable: bool = True) -> None:
-        if reusable and self._keeper and len(self._idle) < _MOST_IDLE:
-            self._rested = time.monotonic() + _BUILD_SECONDS
-            self._idle.append(warden)
-        else:
-            warden.link.finish()
-            warden.link.close()
+        with self._lock:
+            if reusable and self._keeper:
+                warden.rested = time.monotonic() + _BUILD_SECONDS
+                self._idle.append(warden)
+                if len(self._idle) <= _MOST_IDLE:
+                    return
+                warden = self._idle.pop(0)
+        warden.dismiss()
 
     def guard_folder(self, path: str) -> None:
         """Have the keeper empty this folder, should the agent die while it holds a copy."""
@@ -178,7 +164,7 @@ class Pool:
     def _stop(self) -> None:
         keeper, self._keeper = self._keeper, None
         while self._idle:
-            self.release(self._idle.pop(), reusable=False)
+            self._idle.pop().dismiss()
         if self._unused:
             self._unused.close()
             self._unused = None

@@ -35,8 +35,9 @@ def become_subreaper() -> None:
     checked(_prctl(_PR_SET_CHILD_SUBREAPER, 1))
 
 
-def become_undumpable() -> None:
-    checked(_prctl(_PR_SET_DUMPABLE, 0))
+def set_dumpable(dumpable: bool) -> None:
+    """Whether the user's other processes may trace this one, and whatever shares its memory."""
+    checked(_prctl(_PR_SET_DUMPABLE, dumpable))
 
 
 def drop_privileges() -> None:

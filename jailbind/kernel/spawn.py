@@ -4,6 +4,8 @@ Like posix_spawn's child it shares our memory until it execs, so there is no cop
 it must run no Python. It runs a fixed list of raw syscalls instead: each is a call of libc's `syscall`, and
 makecontext(3) links each to the next. The list cannot branch, so the child does not stop at a failure. It is
 its filter that holds it at the exec, and the warden that checks `error()` before letting it through.
+
+Its signals are blocked up to the exec: a handler would run on a tiny stack, in the middle of our memory.
 """
 
 import ctypes
@@ -12,10 +14,10 @@ import struct
 
 from jailbind.kernel.libc import checked, libc
 
-_SETSID, _DUP3, _READ, _CHDIR, _EXECVE, _EXIT_GROUP, _CONTEXT_BYTES = {
-    "x86_64": (112, 292, 0, 80, 59, 231, 1024),
-    "aarch64": (157, 24, 63, 49, 221, 94, 4608),
-}.get(os.uname().machine, (0,) * 7)
+_SETSID, _DUP3, _READ, _CHDIR, _EXECVE, _EXIT_GROUP, _SIGPROCMASK, _MASK_OFFSET, _CONTEXT_BYTES = {
+    "x86_64": (112, 292, 0, 80, 59, 231, 14, 296, 1024),
+    "aarch64": (157, 24, 63, 49, 221, 94, 135, 40, 4608),
+}.get(os.uname().machine, (0,) * 9)
 _CLOSE_RANGE, _LANDLOCK_RESTRICT_SELF = 436, 446
 # No exit signal until it execs, so a plain wait() overlooks a child that is still waiting.
 _CLONE_VM_SETTLS = 0x100 | 0x80000
@@ -26,8 +28,23 @@ _MOST_STEPS = 12
 # uc_link and uc_stack, which follow uc_flags on both architectures.
 _LINK_AND_STACK = struct.Struct("=QQ8xQ")
 
+_EVERY_SIGNAL = b"\xff" * 8
+
 _Word = ctypes.c_ulong
-SUPPORTED = bool(_SETSID) and hasattr(libc, "makecontext")
+
+
+def _has_shadow_stack() -> bool:
+    """With one, a return into a context that was made by hand is a fault."""
+    status = _Word()
+    if os.uname().machine == "x86_64":
+        libc.syscall(158, 0x5005, ctypes.byref(status))  # arch_prctl(ARCH_SHSTK_STATUS)
+    else:
+        libc.prctl(74, ctypes.byref(status), _Word(), _Word(), _Word())  # PR_GET_SHADOW_STACK_STATUS
+    return bool(status.value & 1)
+
+
+# Only glibc's contexts are known to have the layout above. Where this is false, a process is forked.
+SUPPORTED = bool(_SETSID) and hasattr(libc, "gnu_get_libc_version") and not _has_shadow_stack()
 if SUPPORTED:
     # These return at once, so they keep the GIL.
     _quick = ctypes.PyDLL(None)
@@ -41,9 +58,15 @@ if SUPPORTED:
     _UNTOUCHED = bytes(2 * _TLS_HALF)
     _blank = ctypes.create_string_buffer(_STEP_BYTES)
     checked(_quick.getcontext(_blank))
+    _blank[_MASK_OFFSET : _MASK_OFFSET + 8] = _EVERY_SIGNAL  # type: ignore[call-overload]
     # One more, as the stack that the child starts on.
     _BLANK_STEPS = _blank.raw * (_MOST_STEPS + 1)
     _Steps, _Storage = ctypes.c_char * len(_BLANK_STEPS), ctypes.c_char * len(_UNTOUCHED)
+
+
+def block_signals() -> None:
+    """For the thread that starts children, which inherit its mask. Unlike libc's call, it leaves none out."""
+    checked(libc.syscall(_SIGPROCMASK, 0, _EVERY_SIGNAL, None, ctypes.c_size_t(8)))
 
 
 def strings(items: list[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
@@ -92,6 +115,12 @@ class Child:
         """Let the child enforce its ruleset as that now stands, and ask for its exec."""
         self._vectors = strings(argv), env
         self._set(self._exec_step, _EXECVE, self._program, *map(ctypes.addressof, self._vectors))
+        # A program inherits the mask. The warden handles no signal, so from here on each has its default effect.
+        struct.pack_into("8x", self._steps, self._exec_step * _STEP_BYTES + _MASK_OFFSET)
+        os.write(self._gate, b"\0")
+
+    def rehearse(self) -> None:
+        """Let the child take every step but the exec, and exit with 125."""
         os.write(self._gate, b"\0")
 
     def error(self) -> int:

@@ -2,32 +2,57 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import errno
+import math
 import os
 import resource
+import select
 import time
+from typing import TYPE_CHECKING
 
 from jailbind.kernel.seccomp import Notice
-from jailbind.protocol import Ask, Chunk, Exceeded, Go, Observation, Progress, Report, Unwatch, Watch
+from jailbind.protocol import (
+    Ask,
+    Chunk,
+    Exceeded,
+    Go,
+    Handlers,
+    Job,
+    Message,
+    Observation,
+    Progress,
+    Report,
+    Unwatch,
+    Watch,
+)
 from jailbind.warden import reaping
 from jailbind.warden.broker.dispatch import Broker
-from jailbind.warden.launch import fork_into
+from jailbind.warden.signals import Signals
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from jailbind.protocol import Job, Message
+    from collections.abc import Callable
+
     from jailbind.warden.sandbox import Sandbox
     from jailbind.warden.serve import Warden
 
-_SIGXCPU = 24
-# A call that lasts this long is watched by the keeper, and has its orphans reaped at this pace.
-_TICK = 0.02
+# A call that lasts this long is watched by the keeper.
+_UNWATCHED_SECONDS = 0.02
+_SIGNALS_TICK = 0.005
+_LONGEST_POLL = 86400
+# So that a storm of signals or exits cannot hold up a timeout.
+_EVENTS_AT_ONCE = 64
 _LARGE_INPUT = 1 << 20
 
 
 class _Ended(Exception):
-    """The call must end now. The arguments are its outcome and the reason."""
+    """The call must end now. The arguments are its outcome and the reason, or None twice if the tool has exited."""
+
+
+def _children_cpu() -> float:
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
 
 
 class Call:
@@ -38,46 +63,111 @@ class Call:
         self.plan = sandbox.plan
         self.job = job
         self.broker = Broker(sandbox, warden.spares)
+        self.signals = Signals(self.plan.filter)
         self.launched = False
-        self.used: list[resource.struct_rusage] = []
-        self.watched = False
-        self.cpu_charged = 0.0
-        self.sending = _thread.allocate_lock()
-        self.relays: list[_thread.LockType] = []
+        self._reaper = reaping.Reaper()
+        self._cpu_before = _children_cpu()
+        self._cpu_charged = 0.0
+        self._input_bytes = len(job.stdin)
+        self._watched = False
+        self._sending = _thread.allocate_lock()
+        self._relays: list[_thread.LockType] = []
+        # The phase: what the agent may say next.
+        self._from_agent: Handlers = {Go: self._go}
+        # What to do when each descriptor is readable, and what to do at what time.
+        self._readers: dict[int, Callable[[], object]] = {}
+        self._timers: dict[Callable[[], None], float] = {}
 
     def run(self) -> Report:
-        outcome = reason = None
         try:
             self._start()
-            self._supervise()
+            while True:
+                self._supervise()
         except _Ended as end:
             outcome, reason = end.args
         except OSError as error:
             outcome, reason = "lost" if self.launched else "setup_failed", error.strerror
         return self._report(outcome, reason)
 
+    def listen(self, fd: int, reader: Callable[[], object]) -> None:
+        self._readers[fd] = reader
+        self.sandbox.poller.register(fd, select.POLLIN)
+
+    def stop_listening(self, fd: int) -> None:
+        self.sandbox.poller.unregister(fd)
+
     def _start(self) -> None:
-        sandbox, job = self.sandbox, self.job
+        sandbox, job, warden = self.sandbox, self.job, self.warden
         for rule in job.rules:
             sandbox.grant(rule)
         if self.plan.hosts:
-            sandbox.announce_proxy(self.broker.loopback().start_proxy(self.plan.hosts))
+            sandbox.name_places({"proxy": self.broker.loopback().start_proxy(self.plan.hosts).encode()})
+        if job.places:
+            sandbox.name_places(job.places)
+        if job.stdin:
+            sandbox.give_input(job.stdin)
         argv = sandbox.fill_in(job.argv)
-        if sandbox.child:
-            sandbox.child.release(argv, sandbox.envp)
-        if job.live:
-            self._relay_output()
-        # The agent writes the `started` receipt meanwhile. Nothing is let through before it says that it has.
-        if not self.warden.agent.handle_next({Go: lambda _: None}):
-            raise _Ended("cancelled", None)
+        if sandbox.pid:
+            self._follow()
+            sandbox.release(argv)
+        self.listen(warden.agent.fd, self._hear_agent)
+        self.listen(warden.keeper.fd, self._hear_keeper)
+        self.listen(warden.child_events, self._attend_children)
+        # The agent writes the `started` receipt meanwhile. Nothing is let through before it says that it has,
+        # but for a program that the plan starts ahead, which has no input until then.
+        if not job.ahead:
+            self._hear_agent()
+        if not sandbox.pid:
+            sandbox.fork(argv)
+            self.launched = sandbox.listener < 0
+            self._follow()
+        for number, stream in enumerate(sandbox.streams, 1):
+            if job.live:
+                self._relay(number)
+            else:
+                self.listen(stream.source, stream.read)
+
+    def _follow(self) -> None:
+        self.listen(self.sandbox.exited, self._exited)
+        if self.sandbox.listener >= 0:
+            self.listen(self.sandbox.listener, self._answer)
+            if self.warden.host.signals == "ptrace":
+                self.sandbox.seize()
+                self._reaper = reaping.Reaper(tracing=True)
+
+    def _go(self, go: Go) -> None:
+        self._from_agent = {Ask: self._tell_progress}
         self.began = time.monotonic()
-        if not sandbox.child:
-            sandbox.adopt(fork_into(sandbox, argv))
-            self.launched = True
+        self._timers[self._have_watched] = self.began + _UNWATCHED_SECONDS
+        if self.plan.timeout:
+            self._timers[self._time_out] = self.began + self.plan.timeout
+        if self.job.ahead:
+            self._input_bytes = len(go.stdin)
+            self.sandbox.give_input(go.stdin)
+
+    def _supervise(self) -> None:
+        """Wait once, and do what has become due."""
+        timers, now = self._timers, time.monotonic()
+        if (wake := min(timers.values(), default=math.inf)) <= now:
+            for action in [action for action, due in timers.items() if due <= now]:
+                del timers[action]
+                action()
+            return
+        for fd, events in self.sandbox.poller.poll(min(wake - now, _LONGEST_POLL) * 1000):
+            # A listener whose filter has no users hangs up, and on older kernels a receive would then never return.
+            if events & select.POLLIN or fd != self.sandbox.listener:
+                self._readers[fd]()
+
+    def _exited(self) -> None:
+        raise _Ended(None, None)
+
+    def _time_out(self) -> None:
+        raise _Ended("timeout", None)
 
     def _answer(self) -> None:
         try:
             notice = Notice(self.sandbox.listener)
+            self.signals.received(notice.tid)
             if self.launched and notice.tid not in self.warden.spares:
                 self.broker.decide(notice)
             elif self.plan.filter.names.get(notice.number) != "execve":
@@ -91,55 +181,54 @@ class Call:
         except FileNotFoundError:
             pass  # The caller was killed, or interrupted by a signal.
 
-    def _relay_output(self) -> None:
-        """Pass output on from threads, so that a slow reader holds up the tool but not its timeout."""
+    def _attend_children(self) -> None:
+        """Resume tracees that have stopped, and reap whatever has ended."""
+        _signal.sigtimedwait((_signal.SIGCHLD,), 0)
+        for _ in range(_EVENTS_AT_ONCE):
+            if not (event := reaping.next_event()):
+                break
+            pid, stop = event
+            if stop is not None:
+                self.signals.resume(pid, stop, self.launched)
+            elif pid == self.sandbox.pid:
+                self._exited()
+            else:
+                self._reaper.take(pid, os.WNOHANG)
+                self.signals.forget(pid)
+        else:
+            self._timers[self._attend_children] = time.monotonic() + 0.0001
+        if self.signals.delays:
+            self._timers.setdefault(self._tick_signals, time.monotonic() + _SIGNALS_TICK)
 
-        def relay(number: int, done: _thread.LockType) -> None:
+    def _tick_signals(self) -> None:
+        self.signals.tick()
+        self._attend_children()
+
+    def _relay(self, number: int) -> None:
+        """Pass output on from a thread, so that a slow reader holds up the tool but not its timeout."""
+
+        def relay() -> None:
             try:
-                self.sandbox.streams[number].relay(lambda data: self._send(Chunk(number + 1, data)))
+                self.sandbox.streams[number - 1].relay(lambda data: self._send(Chunk(number, data)))
             except OSError:
                 pass
             finally:
                 done.release()
 
-        for number in (0, 1):
-            self.sandbox.poller.unregister(self.sandbox.streams[number].source)
-            done = _thread.allocate_lock()
-            done.acquire()
-            _thread.start_new_thread(relay, (number, done))
-            self.relays.append(done)
-
-    def _supervise(self) -> None:
-        sandbox = self.sandbox
-        deadline = self.began + (self.plan.timeout or float("inf"))
-        wake = min(self.began + _TICK, deadline)
-        if self.warden.agent.pending:
-            self._hear_agent()
-        while True:
-            if (now := time.monotonic()) >= wake:
-                if now >= deadline:
-                    raise _Ended("timeout", None)
-                self._tick()
-                wake = min(now + _TICK, deadline)
-            for fd, _ in sandbox.poller.poll((wake - now) * 1000):
-                if fd == sandbox.listener:
-                    self._answer()
-                elif fd in sandbox.sources:
-                    sandbox.sources[fd].read()
-                elif fd == sandbox.exited:
-                    return
-                elif fd == self.warden.agent.fd:
-                    self._hear_agent()
-                else:
-                    self._hear_keeper()
+        done = _thread.allocate_lock()
+        done.acquire()
+        _thread.start_new_thread(relay, ())
+        self._relays.append(done)
 
     def _send(self, message: Message) -> None:
-        with self.sending:
+        with self._sending:
             self.warden.agent.send(message)
 
     def _hear_agent(self) -> None:
-        if not self.warden.agent.handle_arrived({Ask: self._tell_progress}):
-            raise _Ended("cancelled", None)
+        while self.warden.agent.handle_next(self._from_agent):
+            if not self.warden.agent.pending:
+                return
+        raise _Ended("cancelled", None)
 
     def _tell_progress(self, _: Ask) -> None:
         wall_ms = round((time.monotonic() - self.began) * 1000, 3)
@@ -154,14 +243,11 @@ class Call:
         if verdict.call == self.warden.calls:
             raise _Ended("limit", verdict.limit)
 
-    def _tick(self) -> None:
-        if not self.watched:
-            self.watched = True
-            warden, limits = self.warden, self.plan.limits
-            room = (limits["scratch_mb"] << 20) + self.job.copy_bytes
-            warden.keeper.tell(Watch(warden.calls, limits, self.sandbox.private, room, warden.spares))
-        while (orphan := reaping.exited_child()) and orphan != self.sandbox.pid:
-            self.used.append(reaping.reap(orphan)[1])
+    def _have_watched(self) -> None:
+        self._watched = True
+        warden, limits = self.warden, self.plan.limits
+        room = (limits["scratch_mb"] << 20) + self.job.copy_bytes
+        warden.keeper.tell(Watch(warden.calls, limits, self.sandbox.private, room, warden.spares))
 
     def _end_tree(self, exited: bool) -> int | None:
         """Leave no process. Returns the tool's wait status, if it ran."""
@@ -169,64 +255,60 @@ class Call:
         if self.sandbox.pid:
             if not exited:
                 reaping.kill(self.sandbox.pid)
-            elif self.watched:
-                self.cpu_charged = reaping.cpu_charged(self.sandbox.pid)
-            status, used = reaping.reap(self.sandbox.pid)
-            self.used.append(used)
-        self.used += reaping.end_children(self.warden.spares)
+            elif self._watched:
+                self._cpu_charged = reaping.cpu_charged(self.sandbox.pid)
+            status = self._reaper.reap([self.sandbox.pid])
+        self._reaper.end_children(self.warden.spares)
         return status if self.launched and not self.sandbox.setup_error() else None
 
     def _finish_output(self) -> None:
         """Take what is left in the pipes, now that nothing can write to them."""
-        sandbox = self.sandbox
-        for stream, relay in zip(sandbox.streams, self.relays, strict=False):
+        for stream in self.sandbox.streams:
             stream.close_sink()
+        for relay in self._relays:
             relay.acquire()
-        while ready := [fd for fd, _ in sandbox.poller.poll(0) if fd in sandbox.sources]:
-            for fd in ready:
-                sandbox.sources[fd].read()
+        for stream in self.sandbox.streams:
+            stream.drain()
 
     def _report(self, outcome: str | None, reason: str | None) -> Report:
+        sandbox = self.sandbox
         status = self._end_tree(exited=outcome is None)
         wall = time.monotonic() - self.began
-        if self.watched:
+        if self._watched:
             self.warden.keeper.tell(Unwatch())
-        report = self.broker.close()
+        seen = self.broker.close()
         self._finish_output()
         if self.job.collect:
-            report["collected"] = self.sandbox.collect(self.job.collect)
-        left_in_scratch = self.sandbox.clear_scratch()
+            seen["collected"] = sandbox.collect(self.job.collect)
+        left_in_scratch = sandbox.clear_scratch()
         if status is None and not outcome:
-            error = self.sandbox.setup_error()
+            error = sandbox.setup_error()
             outcome, reason = "setup_failed", os.strerror(error) if error else "the tool's process was killed"
         if status is not None:
             signal = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
-            cpu = sum([used.ru_utime + used.ru_stime for used in self.used])
-            rss = max([used.ru_maxrss for used in self.used])
-            report["exit_code"] = None if signal else os.WEXITSTATUS(status)
-            report["signal"], report["cpu_ms"], report["max_rss_kb"] = signal, round(cpu * 1000, 3), rss
+            seen["exit_code"], seen["signal"] = None if signal else os.WEXITSTATUS(status), signal
+            seen["cpu_ms"] = round((_children_cpu() - self._cpu_before) * 1000, 3)
+            seen["max_rss_kb"] = self._reaper.peak_kb
             if not outcome:
-                reason = self._limit_passed(signal, rss, left_in_scratch)
+                reason = self._limit_passed(signal, self._reaper.peak_kb, left_in_scratch)
                 outcome = "limit" if reason else "signaled" if signal else "exited"
-        report["outcome"] = outcome
-        report["limit" if outcome == "limit" else "detail"] = reason
-        report["wall_ms"] = round(wall * 1000, 3)
-        report["stdout"], report["stderr"] = self.sandbox.streams[0].summary(), self.sandbox.streams[1].summary()
-        if 1 in self.sandbox.passed:
-            report["stdout"] = None
+        seen["outcome"], seen["limit" if outcome == "limit" else "detail"] = outcome, reason
+        seen["wall_ms"] = round(wall * 1000, 3)
+        seen["stdout"] = None if "stdout" in sandbox.passed else sandbox.streams[0].summary()
+        seen["stderr"] = sandbox.streams[1].summary()
+        if not self.launched and "programs" in seen:
+            seen["programs"] = []
         # After these the link may hold a message that was meant for this call.
-        last = outcome in ("cancelled", "lost", "setup_failed")
+        out_of_step = outcome in ("cancelled", "lost", "setup_failed") or Go in self._from_agent
         # A warden's peak size shows in every later tool's.
-        last |= len(self.job.stdin) > _LARGE_INPUT
-        if not self.launched and "programs" in report:
-            report["programs"] = []
-        return Report(Observation(**report), last)
+        return Report(Observation(**seen), last=out_of_step or self._input_bytes > _LARGE_INPUT)
 
     def _limit_passed(self, signal: int | None, rss_kb: int, scratch: int) -> str | None:
         """A limit that a tool passed between two samples, or that the kernel enforced."""
         limits = self.plan.limits
         # The signal alone proves nothing, since a tool can raise it.
-        if signal in (_SIGXCPU, reaping.SIGKILL) and self.cpu_charged >= limits["cpu_seconds"]:
+        ran_out = self.plan.timeout and self._cpu_charged >= limits["cpu_seconds"]
+        if signal in (_signal.SIGXCPU, _signal.SIGKILL) and ran_out:
             return "cpu"
         # A tool starts in our memory, so only a peak above our own is the tool's.
         if rss_kb > limits["memory_mb"] << 10 and rss_kb > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
 import _thread
 import fcntl
 import os
@@ -11,9 +10,10 @@ import select
 import sys
 
 from jailbind.fs import folders
-from jailbind.kernel import libc
+from jailbind.kernel import calls, libc
 from jailbind.protocol import Exceeded, ForkWarden, GuardFolder, Handlers, Host, Link, Unwatch, Watch
-from jailbind.warden import host, reaping
+from jailbind.warden import reaping
+from jailbind.warden.host import probe
 from jailbind.warden.serve import Warden
 
 TYPE_CHECKING = False
@@ -36,7 +36,7 @@ class _Ward:
         self.sampler: Sampler | None = None
         self.handlers: Handlers = {Watch: self._watch, Unwatch: self._unwatch}
         # The link alone may not end: a child that waits for the warden's answer holds a copy of it.
-        self.exited = os.pidfd_open(pid)
+        self.exited = calls.pidfd_open(pid)
 
     def _watch(self, watch: Watch) -> None:
         from jailbind.warden.watch import Sampler
@@ -79,10 +79,11 @@ def _empty_if_unused(folder: str) -> None:
 
 
 class Keeper:
-    def __init__(self, agent: Link, agent_exit: int, folder: str) -> None:
+    def __init__(self, agent: Link, agent_exit: int, host: Host) -> None:
         self.agent = agent
         self.agent_exit = agent_exit
-        self.folder = folder
+        self.host = host
+        self.folder = host.folder
         self.wards: dict[int, _Ward] = {}
         self.guarded: set[str] = set()
         self.forked = 0
@@ -123,7 +124,7 @@ class Keeper:
                     os.close(fd)
                 link.close()
                 self.agent.close()
-                Warden(Link(agent_end), Link(far), f"{self.folder}/{prefix}").serve()
+                Warden(Link(agent_end), Link(far), self.host, f"{self.folder}/{prefix}").serve()
             except BaseException:
                 sys.excepthook(*sys.exc_info())
             finally:
@@ -133,7 +134,7 @@ class Keeper:
 
     def _bury(self, ward: _Ward) -> None:
         del self.wards[ward.link.fd]
-        reaping.end_children(wardens={other.pid for other in self.wards.values()})
+        reaping.Reaper().end_children(wardens={other.pid for other in self.wards.values()})
         for name in os.listdir(self.folder):
             if name.startswith(ward.prefix):
                 folders.remove(f"{self.folder}/{name}")
@@ -162,31 +163,34 @@ def _sweep(temp: str) -> None:
 
 def main(agent: int, temp: str) -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    os.closerange(_AGENT_LINK + 1, most_files)
+    calls.close_from(_AGENT_LINK + 1)
     os.set_inheritable(_AGENT_LINK, False)
     os.chdir("/")
     link = Link(_AGENT_LINK)
     try:
-        agent_exit = os.pidfd_open(agent)
+        if os.uname().machine not in ("x86_64", "aarch64"):
+            raise OSError("jailbind needs x86_64 or aarch64")
+        # We leave when the agent does. Dying with it, to a signal meant for a whole job, would orphan tools.
+        os.setsid()
+        agent_exit = calls.pidfd_open(agent)
         libc.drop_privileges()
         libc.become_subreaper()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        # We leave when the agent does. Dying with it, to a signal meant for a whole job, would orphan tools.
-        _signal.pthread_sigmask(_signal.SIG_BLOCK, (_signal.SIGHUP, _signal.SIGINT, _signal.SIGTERM))
         _thread.stack_size(1 << 20)
         folder = _claim_folder(temp)
     except OSError as error:
         link.send(Host(f"the warden could not start: {error}"))
         return
-    keeper = Keeper(link, agent_exit, folder)
+    keeper = Keeper(link, agent_exit, Host(folder=folder))
     try:
-        link.send(host.probe(folder))
+        keeper.host = probe(folder)
+        link.send(keeper.host)
         keeper.serve()
     except (ConnectionError, FileNotFoundError):
         pass  # The agent has gone, or something has removed our folder. The next call starts a new keeper.
     finally:
-        reaping.end_children()
+        reaping.Reaper().end_children()
         folders.remove(folder)
     try:
         for path in keeper.guarded:

@@ -1,19 +1,13 @@
 """Ending a process tree, as its subreaper."""
 
-from __future__ import annotations
-
 import os
 import time
+from collections.abc import Container
 
 from jailbind.kernel import procfs
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import resource
-    from collections.abc import Container
-
 SIGKILL = 9
-_ANY_KIND = 0x40000000  # __WALL: also a child that has not execed yet.
+ANY_KIND = 0x40000000  # __WALL: also a child that has not execed yet.
 
 
 def kill(child: int) -> None:
@@ -24,10 +18,6 @@ def kill(child: int) -> None:
         os.killpg(group, SIGKILL)
 
 
-def reap(child: int) -> tuple[int, resource.struct_rusage]:
-    return os.wait4(child, _ANY_KIND)[1:]
-
-
 def cpu_charged(child: int) -> float:
     """The seconds that RLIMIT_CPU holds against an unreaped child. On a busy host its rusage can be far less."""
     try:
@@ -36,23 +26,53 @@ def cpu_charged(child: int) -> float:
         return 0.0
 
 
-def exited_child() -> int | None:
-    """A child that waits to be reaped; 0 if all still run; None if there are none. Spares are overlooked."""
+def has_children() -> bool:
+    """Tracees count, and waiting processes do not."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def next_event() -> tuple[int, int | None] | None:
+    """A child or tracee that has ended, with None; or a tracee that has stopped, with its status. It stays so."""
     try:
         info = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         return None
-    return info.si_pid if info else 0
+    return info and (info.si_pid, info.si_status if info.si_code == os.CLD_TRAPPED else None)
 
 
-def end_children(spares: Container[int] = (), wardens: Container[int] = ()) -> list[resource.struct_rusage]:
-    """Kill and reap every child but these. Each death hands us that child's own children."""
-    used: list[resource.struct_rusage] = []
-    while exited_child() is not None:
-        victims = [child for child in procfs.children(os.getpid()) if child not in spares and child not in wardens]
-        if wardens and not victims:
-            break
-        for child in victims:
-            kill(child)
-        used += [reap(child)[1] for child in victims]
-    return used
+class Reaper:
+    """Waits for processes, and keeps the size of the largest. A warden's is `tracing`."""
+
+    def __init__(self, tracing: bool = False) -> None:
+        self.peak_kb = 0
+        self._tracing = tracing
+
+    def take(self, pid: int, flags: int = 0) -> tuple[int, int]:
+        pid, status, used = os.wait4(pid, flags)
+        self.peak_kb = max(self.peak_kb, used.ru_maxrss)
+        return pid, status
+
+    def reap(self, children: list[int]) -> int:
+        """Wait for children that have ended or been killed. Returns the wait status of the last."""
+        left, result = set(children), 0
+        while left:
+            # A traced process ends only once its tracer has waited for each of its threads.
+            pid, status = self.take(-1) if self._tracing else self.take(min(left), ANY_KIND)
+            if pid in left and not os.WIFSTOPPED(status):
+                left.remove(pid)
+                result = status
+        return result
+
+    def end_children(self, spares: Container[int] = (), wardens: Container[int] = ()) -> None:
+        """Kill and reap every child but these. Each death hands us that child's own children."""
+        while has_children():
+            victims = [pid for pid in procfs.children(os.getpid()) if pid not in spares and pid not in wardens]
+            if wardens and not victims:
+                break
+            for child in victims:
+                kill(child)
+            self.reap(victims)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import resource
 import select
 import stat
 
 from jailbind.fs import folders
-from jailbind.kernel import landlock, procfs, rights
+from jailbind.kernel import calls, landlock, libc, memfd, procfs, ptrace, rights
 from jailbind.kernel.libc import RESOLVE_NO_SYMLINKS, open_resolved
 from jailbind.kernel.spawn import Child, strings
 from jailbind.warden import reaping
+from jailbind.warden.launch import FilterThread, ForkedChild
 from jailbind.warden.output import Capture
 
 TYPE_CHECKING = False
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Mapping
 
     from jailbind.protocol import Plan, Rule, Word
-    from jailbind.warden.launch import FilterThread
 
 _MOST_KEPT_OPEN = 256
 _THREADS_PER_PROCESS = 16
@@ -56,6 +57,14 @@ def _capped(kind: int, soft: int, hard: int) -> tuple[int, tuple[int, int]]:
     )
 
 
+def _pour(sink: int, content: bytes) -> None:
+    try:
+        with open(sink, "wb") as pipe:
+            pipe.write(content)
+    except BrokenPipeError:
+        pass  # The call has ended.
+
+
 class Blueprint:
     """A plan, with what its sandboxes share."""
 
@@ -68,11 +77,12 @@ class Blueprint:
         limits = plan.limits
         size = limits["file_size_mb"] << 20
         self.rlimits = [
-            # The second's grace lets SIGXCPU arrive before SIGKILL.
-            _capped(resource.RLIMIT_CPU, limits["cpu_seconds"], limits["cpu_seconds"] + 1),
             _capped(resource.RLIMIT_FSIZE, size, size),
             _capped(resource.RLIMIT_NOFILE, limits["open_files"], limits["open_files"]),
         ]
+        # A service may live all day. The second's grace lets SIGXCPU arrive before SIGKILL.
+        if plan.timeout:
+            self.rlimits.append(_capped(resource.RLIMIT_CPU, limits["cpu_seconds"], limits["cpu_seconds"] + 1))
         # This rlimit counts all of the user's threads, so it is only a backstop for the keeper's samples.
         tasks = procfs.task_count() + most_threads(limits)
         self.rlimits.append(_capped(resource.RLIMIT_NPROC, tasks, tasks))
@@ -93,26 +103,33 @@ class Blueprint:
 
 
 class Sandbox:
+    """`passed` has the descriptors that came with the request, by name. The sandbox closes them.
+
+    `stdin` is what the tool reads if none was passed: "nothing", a "file" that is filled before it starts, or a
+    "pipe" that is filled after.
+    """
+
     def __init__(
-        self, blueprint: Blueprint, thread: FilterThread | None, scratch: bytes, passed: dict[int, int]
+        self, blueprint: Blueprint, thread: FilterThread | None, scratch: bytes, stdin: str, passed: dict[str, int]
     ) -> None:
-        """`passed` has descriptors for some of the standard streams. The sandbox closes them."""
         self.plan = plan = blueprint.plan
+        self.stdin = stdin
         self.rlimits = blueprint.rlimits
         self.writable = list(blueprint.writable)
         self.granted: list[Rule] = []
         self.listener = thread.listener if thread else -1
         self.scratch = scratch if plan.scratch else b""
         self.private = [path for path in (self.scratch, plan.copy) if path]
-        self._places = {"scratch": self.scratch, "proxy": b""}
-        self.env = self.fill_in(plan.env)
-        self.envp = strings(self.env)
+        self._places = {"scratch": self.scratch}
+        self.name_places({})
+        # 0 until there is a process.
         self.pid = 0
-        self.child: Child | None = None
+        self._child: Child | ForkedChild | None = None
         self.streams: tuple[Capture, ...] = ()
         self.poller = select.poll()
-        self.passed = passed
-        self._fds = [*passed.values()]
+        self.passed: dict[str, int] = {}
+        self._fds: list[int] = []
+        self.take_over(passed)
         try:
             self._build(blueprint, thread)
         except OSError:
@@ -121,44 +138,94 @@ class Sandbox:
 
     def _build(self, blueprint: Blueprint, thread: FilterThread | None) -> None:
         plan = self.plan
-        self.ruleset = landlock.create_ruleset(*plan.landlock)
-        self._fds.append(self.ruleset)
+        self.ruleset = self._own(landlock.create_ruleset(*plan.landlock))
         blueprint.fill(self.ruleset)
         if self.scratch:
             os.mkdir(self.scratch, 0o700)
             self.grant((self.scratch, rights.WRITE, 0))
         keep = plan.limits["output_kb"] << 10
         self.streams = Capture(keep), Capture(keep)
-        if (stdin := self.passed.get(0)) is None:
-            self._fds.append(stdin := os.open(os.devnull, os.O_RDONLY))
-        self.stdio = stdin, self.passed.get(1, self.streams[0].sink), self.streams[1].sink
-        self.sources = {stream.source: stream for stream in self.streams}
-        for fd in self.sources:
-            self.poller.register(fd, select.POLLIN)
+        self._stdio = self._open_input(), self.passed.get("stdout", self.streams[0].sink), self.streams[1].sink
         if thread:
-            self.child = Child(self.stdio, self.ruleset, plan.cwd, plan.program)
-            thread.start(self.child)
-            self.adopt(self.child.pid)
-            self.limit(self.pid)
-            self.poller.register(self.listener, select.POLLIN)
+            self._child = Child(self._stdio, self.ruleset, plan.cwd, plan.program)
+            thread.start(self._child)
+            self._adopt(self._child.pid)
+            self._set_limits(self.pid)
 
-    def adopt(self, pid: int) -> None:
+    def take_over(self, passed: dict[str, int]) -> None:
+        self.passed.update(passed)
+        self._fds += passed.values()
+
+    def _own(self, fd: int) -> int:
+        self._fds.append(fd)
+        return fd
+
+    def _open_input(self) -> int:
+        if "stdin" in self.passed:
+            return self.passed["stdin"]
+        if self.stdin == "pipe":
+            source, self._feed = map(self._own, os.pipe())
+            return source
+        return self._own(memfd.empty() if self.stdin == "file" else os.open(os.devnull, os.O_RDONLY))
+
+    def _adopt(self, pid: int) -> None:
         self.pid = pid
-        self.exited = os.pidfd_open(pid)
-        self._fds.append(self.exited)
+        self.exited = self._own(calls.pidfd_open(pid))
         self.poller.register(self.exited, select.POLLIN)
 
+    def _set_limits(self, pid: int) -> None:
+        for kind, values in self.rlimits:
+            resource.prlimit(pid, kind, values)
+
+    def give_input(self, content: bytes) -> None:
+        if self.stdin == "file":
+            memfd.fill(self._stdio[0], content)
+        elif self.stdin == "pipe":
+            self._fds.remove(self._feed)
+            if len(content) <= select.PIPE_BUF:
+                _pour(self._feed, content)
+            else:
+                _thread.start_new_thread(_pour, (self._feed, content))
+
+    def release(self, argv: list[bytes]) -> None:
+        """Let the waiting process confine itself. Its filter then holds it at the exec."""
+        assert isinstance(self._child, Child)
+        self._child.release(argv, self._envp)
+
+    def fork(self, argv: list[bytes]) -> None:
+        """Without a waiting process. A filter with no listener lets the tool run at once."""
+        self._child = child = ForkedChild(self.plan, self._stdio, self.ruleset, self._set_limits)
+        try:
+            child.start(argv, self.env)
+        finally:
+            self.listener = child.listener
+            if child.pid:
+                self._adopt(child.pid)
+
+    def seize(self) -> None:
+        # Until its exec the child is as undumpable as we are: a waiting one shares our memory.
+        libc.set_dumpable(True)
+        try:
+            ptrace.seize(self.pid)
+        finally:
+            libc.set_dumpable(False)
+
     def setup_error(self) -> int:
-        return self.child.error() if self.child else 0
+        return self._child.error() if self._child else 0
 
     def has_died(self) -> bool:
-        return bool(self.pid) and (self.exited, select.POLLIN) in self.poller.poll(0)
+        return bool(self.poller.poll(0))
+
+    def name_places(self, places: Mapping[str, bytes]) -> None:
+        self._places.update(places)
+        self.env = self.fill_in(self.plan.env)
+        self._envp = strings(self.env)
 
     def fill_in(self, words: Iterable[Word]) -> list[bytes]:
         return [
             word
             if isinstance(word, bytes)
-            else b"".join([self._places[part] if isinstance(part, str) else part for part in word])
+            else b"".join([self._places.get(part, b"") if isinstance(part, str) else part for part in word])
             for word in words
         ]
 
@@ -171,15 +238,6 @@ class Sandbox:
         self.granted.append(rule)
         if rule[1] & rights.TRUNCATE:
             self.writable.append(rule[0])
-
-    def announce_proxy(self, url: str) -> None:
-        self._places["proxy"] = url.encode()
-        self.env = self.fill_in(self.plan.env)
-        self.envp = strings(self.env)
-
-    def limit(self, pid: int) -> None:
-        for kind, values in self.rlimits:
-            resource.prlimit(pid, kind, values)
 
     def collect(self, name: str) -> bytes | None:
         """A file that the tool left in scratch. It may have left a link or a FIFO there instead."""
@@ -202,7 +260,7 @@ class Sandbox:
         """Take down a sandbox that was never used."""
         if self.pid:
             reaping.kill(self.pid)
-            reaping.reap(self.pid)
+            reaping.Reaper().reap([self.pid])
         self.clear_scratch()
         self.close()
 
@@ -211,5 +269,5 @@ class Sandbox:
             os.close(fd)
         for stream in self.streams:
             stream.close()
-        if self.child:
-            self.child.close()
+        if self._child:
+            self._child.close()

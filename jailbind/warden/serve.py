@@ -6,7 +6,7 @@ import _signal  # type: ignore[import-not-found]
 import os
 import select
 
-from jailbind.kernel import libc, memfd
+from jailbind.kernel import calls, libc
 from jailbind.protocol import Exceeded, Observation, Report, Request
 from jailbind.warden import reaping
 from jailbind.warden.call import Call
@@ -15,29 +15,23 @@ from jailbind.warden.sandbox import Blueprint, Sandbox
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from jailbind.protocol import Filter, Link
+    from jailbind.protocol import Filter, Host, Link
 
 
-def _plain_signals() -> None:
-    """A tool inherits what is blocked or ignored, while exec turns a handler back into the default."""
-    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
-    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
-        _signal.signal(number, lambda *_: None)
-    _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
-
-
-def _streams_of(request: Request, agent: Link) -> dict[int, int]:
-    passed = {stream: agent.fds.pop(0) for stream in request.streams}
-    if request.job.stdin and 0 not in passed:
-        passed[0] = memfd.sealed(request.job.stdin)
-    return passed
+def _handle_no_signal() -> None:
+    """A waiting process would inherit a handler, and a tool whatever is ignored. Each launch clears the mask."""
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, (_signal.SIGCHLD, _signal.SIGPIPE, _signal.SIGXFSZ))
+    for number in (_signal.SIGINT, _signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(number, _signal.SIG_DFL)
 
 
 class Warden:
-    def __init__(self, agent: Link, keeper: Link, scratch_prefix: str) -> None:
+    def __init__(self, agent: Link, keeper: Link, host: Host, scratch_prefix: str) -> None:
         self.agent = agent
         self.keeper = keeper
+        self.host = host
         self.calls = 0
+        self.child_events = calls.signalfd(_signal.SIGCHLD)
         # The processes of the sandboxes that are built for later calls. No tool may touch them.
         self.spares: set[int] = set()
         self._scratch_prefix = os.fsencode(scratch_prefix)
@@ -50,7 +44,7 @@ class Warden:
 
     def serve(self) -> None:
         libc.become_subreaper()
-        _plain_signals()
+        _handle_no_signal()
         self._poller.register(self.keeper.fd, select.POLLIN)
         self._poller.register(self.agent.fd, select.POLLIN)
         try:
@@ -61,7 +55,7 @@ class Warden:
         finally:
             for blueprint in self._blueprints.values():
                 self._retire(blueprint)
-            reaping.end_children()
+            reaping.Reaper().end_children()
 
     def _serve_next(self) -> bool:
         fd = self._poller.poll()[0][0]
@@ -76,38 +70,44 @@ class Warden:
     def _serve_call(self, request: Request) -> None:
         self.calls += 1
         self._reusable = False
+        job, passed = request.job, {name: self.agent.fds.pop(0) for name in request.descriptors}
+        stdin = "pipe" if job.ahead else "file" if job.stdin and "stdin" not in passed else "nothing"
+        # A waiting process has its standard streams already.
+        is_ordinary = "stdin" not in passed and "stdout" not in passed
         try:
             blueprint = self._blueprint(request)
-            passed = _streams_of(request, self.agent)
-            sandbox = (not passed and self._take_spare(blueprint)) or self._sandbox(blueprint, passed)
+            if is_ordinary and (sandbox := self._take_spare(blueprint, stdin)):
+                sandbox.take_over(passed)
+            else:
+                sandbox = self._sandbox(blueprint, stdin, passed)
         except OSError as error:
             self.agent.send(Report(Observation("setup_failed", detail=error.strerror), last=True))
             return
         try:
-            report = Call(self, sandbox, request.job).run()
+            report = Call(self, sandbox, job).run()
             self.agent.send(report)
         finally:
             sandbox.close()
         self._reusable = not report.last
-        if not (passed or report.last or blueprint.plan.copy):
+        if self._reusable and is_ordinary and self.host.waiting_processes:
             try:
-                blueprint.spare = self._sandbox(blueprint, {})
+                blueprint.spare = self._sandbox(blueprint, "pipe" if blueprint.plan.start_ahead else stdin, {})
                 self.spares.add(blueprint.spare.pid)
             except OSError:
                 pass  # The next call tries again, and reports it.
 
-    def _take_spare(self, blueprint: Blueprint) -> Sandbox | None:
+    def _take_spare(self, blueprint: Blueprint, stdin: str | None) -> Sandbox | None:
+        """The sandbox that was built ahead, if it has this kind of stdin. One that does not serve is taken down."""
         sandbox, blueprint.spare = blueprint.spare, None
         if sandbox:
             self.spares.discard(sandbox.pid)
-            if sandbox.has_died():
+            if sandbox.stdin != stdin or sandbox.has_died():
                 sandbox.discard()
                 return None
         return sandbox
 
     def _retire(self, blueprint: Blueprint) -> None:
-        if sandbox := self._take_spare(blueprint):
-            sandbox.discard()
+        self._take_spare(blueprint, None)
         blueprint.close()
 
     def _blueprint(self, request: Request) -> Blueprint:
@@ -119,16 +119,13 @@ class Warden:
         return self._blueprints[number]
 
     def _filter_thread(self, wanted: Filter) -> FilterThread | None:
-        if wanted.listener and wanted.sha256 not in self._threads:
+        if self.host.waiting_processes and wanted.sha256 not in self._threads:
             thread = self._threads[wanted.sha256] = FilterThread(wanted.bpf)
             self._listeners[thread.listener] = thread
             self._poller.register(thread.listener, select.POLLIN)
         return self._threads.get(wanted.sha256)
 
-    def _sandbox(self, blueprint: Blueprint, passed: dict[int, int]) -> Sandbox:
+    def _sandbox(self, blueprint: Blueprint, stdin: str, passed: dict[str, int]) -> Sandbox:
         self._built += 1
         scratch = b"%s%x" % (self._scratch_prefix, self._built)
-        sandbox = Sandbox(blueprint, self._filter_thread(blueprint.plan.filter), scratch, passed)
-        sandbox.poller.register(self.agent.fd, select.POLLIN)
-        sandbox.poller.register(self.keeper.fd, select.POLLIN)
-        return sandbox
+        return Sandbox(blueprint, self._filter_thread(blueprint.plan.filter), scratch, stdin, passed)
