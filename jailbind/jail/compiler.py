@@ -3,7 +3,6 @@
 import errno
 import functools
 import hashlib
-import marshal
 import os
 
 from jailbind.errors import JailUnavailable
@@ -55,4 +54,4 @@ def compile_filter(setting: syscalls.Setting) -> Filter:
 def filter_for(setting: syscalls.Setting) -> Filter:
     """The compiled filter, kept among jailbind's state: importing libseccomp would double a cold call."""
     fields = [sorted(value) if isinstance(value, frozenset) else value for value in setting]
-    return Filter(*remembered("filters", repr(fields), lambda: tuple(compile_filter(setting)), marshal))
+    return Filter(*remembered("filters", repr(fields), lambda: tuple(compile_filter(setting))))

@@ -163,7 +163,8 @@ class Handle:
         """Give the warden back. A launch that still runs is ended, without waiting for it."""
         if not self._closed:
             self._closed = True
-            self.seen = self.seen or Observation("cancelled")
+            if self.sent and not self.seen:
+                self.seen = Observation("cancelled")
             if self._next and self._reusable:
                 self._request(*self._next[1:], {})
                 self._warden.ahead = self._next
