@@ -1,10 +1,10 @@
 """Landlock rules that go around what must be left out, since Landlock cannot subtract. No I/O of its own."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from jailbind.fs.listing import Folder
-from jailbind.fs.paths import lies_under
+from jailbind.fs.paths import beneath, lies_under
 from jailbind.kernel import rights
 
 # What any program needs to start. /usr is not granted whole: containers keep applications in /usr/src.
@@ -72,10 +72,14 @@ def rules_for(
     searched: Iterable[str],
     hidden: set[str],
     protected: set[str],
+    guarded: Mapping[str, str],
     listing: Callable[[str], Folder],
 ) -> dict[str, int]:
-    """Each path's rights. `system` is not searched for secrets, so it stops short of the `searched` roots."""
-    unreadable, unwritable = Exclusions(hidden), Exclusions(hidden | protected)
+    """Each path's rights. `system` is not searched for secrets, so it stops short of the `searched` roots.
+
+    A `guarded` path is protected from every write grant but one that lies in the path given with it.
+    """
+    unreadable = Exclusions(hidden)
     not_system = Exclusions((*hidden, *searched))
     granted: dict[str, int] = {}
 
@@ -91,5 +95,6 @@ def rules_for(
         if parts != [root] and not lies_under(root, hidden):
             grant([root], rights.READ_DIR)
     for root in write:
-        grant(unwritable.around(root, listing), rights.WRITE)
+        closed = (path for path, opener in guarded.items() if not beneath(root, opener))
+        grant(Exclusions((*hidden, *protected, *closed)).around(root, listing), rights.WRITE)
     return granted

@@ -1,16 +1,82 @@
-"""The search of a tree for what is hidden or protected, under whatever name it can be reached."""
+"""The search of whole trees for what is hidden or protected, for a tool that is granted folders."""
 
+import functools
 import os
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from jailbind.fs.files import read_small
 from jailbind.fs.listing import Folder
-from jailbind.fs.paths import beneath, follow
-from jailbind.fs.programs import Stamp, stamp
-from jailbind.workspace.git import gitdata
+from jailbind.fs.paths import ancestors, beneath
+from jailbind.workspace import autorun
+from jailbind.workspace.git.checkouts import Checkout
 from jailbind.workspace.index import Tree
-from jailbind.workspace.secrets import Secrecy, enters_git, is_protected_name, is_template
+from jailbind.workspace.inspection import Inspector
+from jailbind.workspace.pointers import Pointers
+from jailbind.workspace.secrets import Reason, Secrecy, enters_git, is_protected_name
+
+
+class Found(NamedTuple):
+    """What one folder's own entries say."""
+
+    hidden: dict[str, Reason]
+    protected: list[str]
+    # Whether it is the top of a work tree or of an environment, which changes the rules for all beneath it.
+    is_landmark: bool
+
+
+class Search:
+    """One tree's findings, brought up to date folder by folder."""
+
+    def __init__(self, root: str, tree: Tree, secrecy: Secrecy) -> None:
+        self.tree = tree
+        self.found: dict[str, Found] = {}
+        self._root = root
+        self._secrecy = secrecy
+        self._marks: tuple[int | None, int | None] = None, None
+        self._consulted: set[Checkout] = set()
+
+    def update(self, inspector: Inspector) -> None:
+        """`found` stays the same object unless a finding has changed."""
+        tree = self.tree
+        relisted, touched = tree.relisted.since(self._marks[0]), tree.touched.since(self._marks[1])
+        if tree.root != self._root:
+            touched = set()  # Outside the workspace only names count.
+        self._marks, before = (tree.relisted.mark, tree.touched.mark), self.found
+        if relisted is not None and touched is not None and all(each.is_current() for each in self._consulted):
+            stale = relisted | {path.rpartition("/")[0] for path in touched}
+            news = {path: self._look(path, inspector) for path in stale}
+            news = {path: new for path, new in news.items() if new != before.get(path)}
+            if not any(_is_landmark(new) != _is_landmark(before.get(path)) for path, new in news.items()):
+                self._consulted |= inspector.consulted
+                if news:
+                    self.found = {path: found for path, found in (before | news).items() if found}
+                return
+        anew = {path: found for path in tree.folders if (found := self._look(path, inspector))}
+        self._consulted = set(inspector.consulted)
+        self.found = before if anew == before else anew
+
+    def _look(self, path: str, inspector: Inspector) -> Found | None:
+        if not (folder := self.tree.folders.get(path)):
+            return None
+        is_inside = beneath(path, self._root)
+        if self._secrecy not in folder.memo:
+            relative = f"{path}/"[len(self._root) + 1 if is_inside else 0 :]
+            protected = list(filter(is_protected_name, (*folder.files, *folder.folders, *folder.links)))
+            folder.memo[self._secrecy] = self._secrecy.among(relative, [*folder.files, *folder.links]), protected
+        by_name, protected = folder.memo[self._secrecy]
+        if is_inside and not enters_git(path[len(self._root) :]):
+            hidden = inspector.judge_folder(path, folder, by_name)
+        else:
+            hidden = {name: reason for name, reason in by_name.items() if reason is not Reason.DOUBTFUL}
+        # A socket or a FIFO leads to a process outside the call.
+        hidden |= dict.fromkeys(folder.others, Reason.SPECIAL)
+        is_landmark = ".git" in protected or autorun.is_environment(folder)
+        return Found(hidden, protected, is_landmark) if hidden or protected or is_landmark else None
+
+
+def _is_landmark(found: Found | None) -> bool:
+    return bool(found and found.is_landmark)
 
 
 def _shared_inodes(paths: Iterable[str]) -> set[int]:
@@ -27,130 +93,84 @@ def _shared_inodes(paths: Iterable[str]) -> set[int]:
 
 
 class Restrictions:
-    """All paths are resolved. Whatever makes a file hidden is protected, or one call could show it to the next."""
+    """What was hidden or protected at one moment. All paths are resolved."""
 
     def __init__(
-        self, root: str, trees: Sequence[Tree], secrecy: Secrecy, hidden: Iterable[str], protected: Iterable[str]
+        self,
+        root: str,
+        searches: Sequence[Search],
+        secrecy: Secrecy,
+        hidden: Iterable[str],
+        protected: Iterable[str],
+        pointers: Pointers | None = None,
     ) -> None:
-        self.hidden = set(hidden)
-        self.protected = set(protected)
-        # What git is given in place of a configuration that holds credentials.
-        self.stand_ins: dict[str, bytes] = {}
-        # git data under any name, which no path argument enters.
-        self.git_folders: set[str] = set()
-        self.roots = [tree.root for tree in trees]
+        self.reasons = dict.fromkeys(hidden, Reason.OWN) | (pointers.hidden if pointers else {})
+        self.protected = {*protected, *(pointers.protected if pointers else ())}
+        self.stand_ins = pointers.stand_ins if pointers else {}
+        self.git_folders = pointers.git_folders if pointers else set()
+        self.roots = [search.tree.root for search in searches]
+        self._pointers = pointers
+        self._sources = [(search.tree.version, search.found) for search in searches]
         self._root = root
         self._secrecy = secrecy
-        self._versions = [(tree, tree.version) for tree in trees]
-        # The files whose content was consulted. A tree notices only names.
-        self._stamps: dict[str, Stamp] = {}
         # The listings that were searched. Grants are made from these, so nothing newer is granted unsearched.
-        self.folders = {path: folder for tree in trees for path, folder in tree.folders.items()}
-        self._search()
+        self.folders: dict[str, Folder] = {}
+        for search in searches:
+            self.folders |= search.tree.folders
+            for path, found in search.found.items():
+                self.reasons.update((f"{path}/{name}", reason) for name, reason in found.hidden.items())
+                self.protected.update(f"{path}/{name}" for name in found.protected)
+        for path in self._names_of(_shared_inodes(self.reasons)):
+            self.reasons.setdefault(path, Reason.OTHER_NAME)
+        self.hidden = set(self.reasons)
+        self.protected.update(self._names_of(_shared_inodes((*self.protected, *self._control_files()))))
 
-    def is_current(self) -> bool:
-        for tree, version in self._versions:
-            tree.refresh()
-            if tree.version != version:
-                return False
-        return all(stamp(path) == seen for path, seen in self._stamps.items())
+    def follows_from(self, searches: Sequence[Search], pointers: Pointers) -> bool:
+        return pointers is self._pointers and self._sources == [(each.tree.version, each.found) for each in searches]
 
-    def _consult(self, path: str) -> str:
-        self._stamps.setdefault(path, stamp(path))
-        return path
-
-    def _search(self) -> None:
-        in_git: list[str] = []
-        for path, folder in self.folders.items():
-            if not folder.readable:
-                self.hidden.add(path)  # It could hold anything.
-            if self._secrecy not in folder.memo:
-                folder.memo[self._secrecy] = self._secrecy.among(self._relative(path), _names(folder))
-            if folder.memo[self._secrecy]:
-                self._hide(path, folder, folder.memo[self._secrecy])
-            for name in folder.links:
-                if self._secrecy.could_hide_beneath(alias := self._relative(path) + name):
-                    self._hide_through(f"{path}/{name}", alias)
-            if folder.others:
-                # A socket or a FIFO leads to a process outside the call.
-                self.hidden.update(f"{path}/{name}" for name in folder.others)
-            self._protect_names(path, folder)
-            if "HEAD" in folder.files:
-                self._mark_git_folder(path, folder)
-            if enters_git(path):
-                in_git += [f"{path}/{name}" for name in folder.files]
-        for marked, within in ((self.hidden, []), (self.protected, in_git)):
-            if inodes := _shared_inodes((*marked, *within)):
-                marked.update(self._names_of(inodes))
-
-    def _relative(self, folder: str) -> str:
-        return f"{folder}/"[len(self._root) + 1 :] if beneath(folder, self._root) else f"{folder}/"
-
-    def _protect_way(self, link: str) -> str:
-        """Where a link leads. No link on the way can be removed or replaced."""
-        way = follow(link)
-        self.protected.update(way.links)
-        return way.end
-
-    def _hide(self, path: str, folder: Folder, names: Iterable[str]) -> None:
-        for name in names:
-            self.hidden.add(entry := f"{path}/{name}")
-            if f"{name}.pub" in folder.files or f"{name}.pub" in folder.links:
-                self.protected.add(f"{entry}.pub")
-            # Landlock checks where a link leads, so that is what must be hidden, unless it is a template.
-            target = self._protect_way(entry) if name in folder.links else None
-            if target and os.path.isfile(target) and not is_template(os.path.basename(target)):
-                self.hidden.add(target)
-
-    def _hide_through(self, link: str, alias: str) -> None:
-        """The files that are hidden by the names which a link to their folder gives them."""
-        waiting, seen = [(link, alias)], set()
+    def _control_files(self) -> list[str]:
+        """git's own files, less its objects and refs."""
+        files, waiting = [], [path for path in (*self.protected, *self.roots) if enters_git(path)]
         while waiting:
-            entry, alias = waiting.pop()
-            path = entry if entry in self.folders else self._protect_way(entry)
-            if path in self.folders and path not in seen:
-                seen.add(path)
-                folder = self.folders[path]
-                self._hide(path, folder, self._secrecy.among(f"{alias}/", _names(folder)))
-                waiting += [(f"{path}/{name}", f"{alias}/{name}") for name in (*folder.folders, *folder.links)]
-
-    def _protect_names(self, path: str, folder: Folder) -> None:
-        if "protected" not in folder.memo:
-            folder.memo["protected"] = list(filter(is_protected_name, (*folder.files, *folder.folders, *folder.links)))
-        for name in folder.memo["protected"]:
-            self.protected.add(self._protect_way(entry := f"{path}/{name}"))
-            for named in gitdata.data_folders(self._consult(entry)) if name == ".git" and name in folder.files else ():
-                data = self._protect_way(named)
-                self.protected.update(gitdata.own_entries(data) if beneath(path, data) else [data])
-
-    def _mark_git_folder(self, path: str, folder: Folder) -> None:
-        if "objects" in folder.folders and not beneath(self._root, path):
-            self.git_folders.add(path)
-        for name in _names(folder).intersection(gitdata.CONFIG_NAMES):
-            file = self._protect_way(self._consult(f"{path}/{name}"))
-            if name in folder.links:
-                self.protected.add(file)
-            config = read_small(file)
-            stand_in = b"" if config is None else gitdata.without_credentials(config)
-            if stand_in is not None and file not in self.hidden and os.path.isfile(file):
-                self.hidden.add(file)
-                # Through a link, a stand-in would show parts of any file on the host.
-                self.stand_ins[file] = stand_in if name in folder.files else b""
-            for named, secret in gitdata.named_files(path, config or b"").items():
-                # Also one that does not exist, or a tool could supply it.
-                self.protected.add(end := self._protect_way(self._consult(named)))
-                if secret and os.path.isfile(end):
-                    self.hidden.add(end)
+            if folder := self.folders.get(path := waiting.pop()):
+                files += [f"{path}/{name}" for name in folder.files]
+                waiting += [f"{path}/{name}" for name in folder.folders]
+        return files
 
     def _names_of(self, inodes: set[int]) -> list[str]:
         return [
             f"{path}/{name}"
-            for path, folder in self.folders.items()
+            for path, folder in (self.folders.items() if inodes else ())
             if not inodes.isdisjoint(folder.files.values())
             for name, inode in folder.files.items()
             if inode in inodes
         ]
 
+    @functools.cached_property
+    def guarded(self) -> Mapping[str, str]:
+        """What runs by itself, each with the path that a write grant must name, or lie in, to open it."""
+        found = {path: path for path in self._pointers.guards} if self._pointers else {}
+        for path, folder in self.folders.items():
+            if beneath(path, self._root):
+                if "guarded" not in folder.memo:
+                    folder.memo["guarded"] = autorun.guarded_in(path, folder, self._root)
+                found |= folder.memo["guarded"]
+        return found
 
-def _names(folder: Folder) -> set[str]:
-    return folder.files.keys() | folder.links.keys()
+    @functools.cached_property
+    def withheld(self) -> Mapping[str, Reason]:
+        """The workspace's hidden files by their relative paths, in order, apart from git's own."""
+        start = len(self._root) + 1
+        inside = {path[start:]: why for path, why in self.reasons.items() if path.startswith(f"{self._root}/")}
+        return {path: inside[path] for path in sorted(inside) if not enters_git(path)}
+
+    def withholds(self, relative: str) -> Reason | None:
+        """The one test for a file of the workspace, also if only git's history has it."""
+        path = f"{self._root}/{relative}"
+        if found := next(filter(None, map(self.reasons.get, ancestors(path))), None):
+            return found
+        reason = self._secrecy.by_name(relative)
+        parent, _, name = path.rpartition("/")
+        folder = self.folders.get(parent)
+        was_judged = folder and (name in folder.files or name in folder.links)
+        return None if reason is Reason.DOUBTFUL and was_judged else reason

@@ -1,82 +1,134 @@
-"""Which names are hidden or protected. No I/O."""
+"""What a file's name says about whether it is hidden. The workspace is not looked at."""
 
+import enum
 import functools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
-_KIND = r"(?:example|sample|template|tmpl|tpl|dist|defaults|schema)"
-is_template = re.compile(rf".*\.env(?:[._-].*)?[._-]{_KIND}|(?:.*[._-])?{_KIND}\.env", re.IGNORECASE).fullmatch
-_NAME = r"""
-      \.env(?:[._~-].*)? | .+\.env
-    | \.envrc(?:\.local|\.private)? | \.npmrc | \.pypirc | [._]netrc | \.git-credentials
-    | id_(?:rsa|dsa|ecdsa|ed25519)(?:[_-][^.]*|\d+)?(?:\.(?:key|pem))?
-    | ssh_host_\w+_key | .+\.ppk
-"""
-# With the copies that editors and people leave beside them.
-_SECRET = re.compile(
-    rf"(?:{_NAME}) | [.\#]?(?:{_NAME})(?:[~\#]|\.(?:bak|backup|old|orig|save|sw[a-p]))",
-    re.VERBOSE | re.IGNORECASE | re.DOTALL,
-)
-# They cover _NAME, for git, which also knows files that are no longer on disk.
-NAME_GLOBS = """
-    .env .env.* .env_* .env-* .env~* *.env .envrc* .npmrc* .pypirc* .netrc* _netrc .git-credentials*
-    id_rsa* id_dsa* id_ecdsa* id_ed25519* ssh_host_*_key *.ppk
-""".split()
+from jailbind.workspace import patterns
+from jailbind.workspace.names import Names, shipped
+from jailbind.workspace.patterns import anchored as anchored
+
+
+class Reason(enum.Enum):
+    """Why a file is hidden. People and models read the values."""
+
+    PATTERN = "the policy's `hide` names it"
+    NAME = "its name is that of a secret"
+    DOUBTFUL = "its name is often that of a secret, and it is not exactly as committed"
+    PRIVATE_KEY = "it is untracked and starts with a private key"
+    OWNER_ONLY = "it is untracked and only its owner can read it"
+    OTHER_NAME = "it is a hidden file under another name"
+    GIT_CREDENTIAL = "git's configuration could keep a credential in it"
+    GIT_DATA = "it is git's own data"
+    SPECIAL = "it is a socket, a FIFO or a device"
+    UNLISTABLE = "its folder cannot be listed"
+    OWN = "it is one of jailbind's own files"
+
 
 # Without regard to case, for file systems that have none.
 is_protected_name = re.compile(r"\.git|jailbind\.toml", re.IGNORECASE).fullmatch
 enters_git = re.compile(r"(?:\A|/)\.git(?:/|\Z)", re.IGNORECASE).search
 
-_GLOB_TOKEN = re.compile(r"\*\*/|\*\*|\*|\?|\[!?[^\]/\\\[]+\]|.", re.DOTALL)
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+# What editors, file managers and people add to a copy's name. Written backwards, so that it is matched from the end
+# once, and not tried from every position.
+_ADDED = re.compile(r"(?:[~#]|\)\d+\(|\d+|(?:ypoc|kab|pukcab|dlo|giro|evas|[a-p]ws|pmt|wen)(?=[ ._-]))[ ._-]*").match
+_SUFFIX_LIKE = frozenset(("env", "json", "yaml", "yml", "toml", "tfvars", "key", "pem"))
+
+# Until the private git folder replaces the generated pathspecs.
+NAME_GLOBS = """
+    .env .env.* .env_* .env-* .env~* *.env .envrc* .npmrc* .pypirc* .netrc* _netrc .git-credentials*
+    id_rsa* id_dsa* id_ecdsa* id_ed25519* ssh_host_*_key *.ppk
+""".split()
 
 
-def _translate(token: str) -> str:
-    if token in _WILDCARDS:
-        return _WILDCARDS[token]
-    return token.replace("[!", "[^/", 1) if len(token) > 1 else re.escape(token)
+def compile_globs(globs: Collection[str]) -> "_Globs":
+    return _Globs(patterns.matcher(list(globs)))
 
 
-def anchored(glob: str) -> str:
-    """As in .gitignore, a pattern with no slash before its end applies at any depth."""
-    glob = glob.rstrip("/")
-    return glob.removeprefix("./").lstrip("/") if "/" in glob else f"**/{glob}"
+class _Globs:
+    def __init__(self, matches: patterns.Matcher) -> None:
+        self.fullmatch = matches
 
 
-def compile_globs(globs: Iterable[str]) -> re.Pattern[str]:
-    """Matches a relative path that one of the patterns names, or that lies in a folder so named."""
-    either = "|".join("".join(map(_translate, _GLOB_TOKEN.findall(anchored(glob)))) for glob in globs)
-    return re.compile(rf"(?:{either or '(?!)'})(?:/.*)?", re.DOTALL)
+@functools.cache
+def _secret_names() -> Names[Reason | bool]:
+    kinds: dict[str, Reason | bool] = {"ordinary": False, "clear": Reason.NAME, "doubtful": Reason.DOUBTFUL}
+    return Names((entry, value) for kind, value in kinds.items() for entry in shipped("secrets")[kind])
+
+
+@functools.cache
+def dependencies() -> Names[bool]:
+    return Names((entry, True) for entry in shipped("secrets")["dependencies"])
+
+
+def is_template(name: str) -> bool:
+    *words, last = name.lower().replace("_", ".").replace("-", ".").split(".")
+    return (words[-1] if words and last in _SUFFIX_LIKE else last) in shipped("secrets")["templates"]
+
+
+def _shortened(text: str) -> list[str]:
+    found, backwards, end = [], text[::-1], 0
+    while added := _ADDED(backwards, end):
+        end = added.end()
+        found.append(text[:-end])
+    return found
+
+
+def _originals(name: str) -> list[str]:
+    """The names that this one could be a copy of."""
+    found = _shortened(name)
+    stem, dot, suffix = name.rpartition(".")
+    if stem:
+        found += [shorter + dot + suffix for shorter in _shortened(stem)]
+    if found and name[0] in ".#":
+        found += [shorter[1:] for shorter in found]
+    if name.startswith("copy of "):
+        found += [longer.removeprefix("copy of ") for longer in (name, *found)]
+    return found
+
+
+@functools.lru_cache(1 << 14)
+def _could_be_secret(name: str) -> bool:
+    return any(map(_secret_names().could_name, (name := name.lower(), *_originals(name))))
+
+
+def _by_default(folder: str, name: str) -> Reason | None:
+    for candidate in (name, *_originals(name.lower())):
+        if (found := _secret_names().of(folder + candidate)) is not None:
+            return found if isinstance(found, Reason) and not is_template(candidate) else None
+    return None
 
 
 class Secrecy:
-    """The default secret names, with a profile's `hide` and `reveal`."""
+    """The default secret names, with a profile's `hide` and `reveal`. Paths are relative."""
 
     def __init__(self, hide: tuple[str, ...], reveal: tuple[str, ...]) -> None:
         self.hide = hide
-        self._hidden = compile_globs(hide).fullmatch if hide else None
-        self._revealed = compile_globs(reveal).fullmatch if reveal else None
-        # Whether a link with this relative path gives the files behind it names that could be hidden.
-        parts = [anchored(glob).split("/") for glob in (".ssh", *hide)]
-        starts = ["/".join(steps[:end]) for steps in parts for end in range(1, len(steps) + 1)]
-        self.could_hide_beneath = compile_globs(f"/{start}" for start in starts if not start.endswith("**")).fullmatch
-        self.hides = functools.lru_cache(4096)(self._hides)
+        self.is_named_by_pattern = patterns.matcher(hide)
+        self.reveals = patterns.matcher(reveal)
+        self._leads_to_hidden = patterns.leading_to(hide)
+        self.by_name = functools.lru_cache(4096)(self._by_name)
 
-    def among(self, folder: str, names: Collection[str]) -> list[str]:
-        """The hidden ones of a folder's files. `folder` is relative, and empty or ends with a slash."""
-        if "/.ssh/" in f"/{folder}":
-            found = set(names)
-        else:
-            found = {name for name in filter(_SECRET.fullmatch, names) if not is_template(name)}
-            # A private key can have any name, but ssh-keygen leaves its public half beside it.
-            found.update(name[:-4] for name in names if name[-4:] == ".pub" and name[:-4] in names)
-            if self._hidden:
-                found.update(name for name in names if self._hidden(folder + name))
-        return [name for name in found if not (self._revealed and self._revealed(folder + name))]
+    def among(self, folder: str, names: Collection[str]) -> dict[str, Reason]:
+        """Those of a folder's files that their names hide, or make doubtful. `folder` is empty or ends with a slash."""
+        suspects = names if _secret_names().has_say_in(folder) else filter(_could_be_secret, names)
+        found = {name: reason for name in suspects if (reason := _by_default(folder, name))}
+        if self.hide:
+            found.update((name, Reason.PATTERN) for name in names if self.is_named_by_pattern(folder + name))
+        return {name: reason for name, reason in found.items() if not self.reveals(folder + name)}
 
-    def _hides(self, path: str) -> bool:
+    def _by_name(self, path: str) -> Reason | None:
         folder, slash, name = path.rpartition("/")
-        return bool(self.among(folder + slash, (name,)))
+        return self.among(folder + slash, (name,)).get(name)
+
+    def hides(self, path: str) -> bool:
+        """Whether its name alone hides a file, existing or not."""
+        return self.by_name(path) in (Reason.PATTERN, Reason.NAME)
+
+    def could_hide_beneath(self, link: str) -> bool:
+        """Whether a link here, to a folder, could give the files in that folder names that hide them."""
+        return _secret_names().has_say_in(link) or self._leads_to_hidden(link)
 
 
 secrecy = functools.lru_cache(64)(Secrecy)

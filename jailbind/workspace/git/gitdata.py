@@ -10,6 +10,11 @@ from jailbind.fs.listing import Folder
 from jailbind.fs.paths import beneath, real_path
 
 CONFIG_NAMES = ("config", "config.worktree")
+HOOKS = """
+    applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg commit-msg post-commit
+    pre-rebase post-checkout post-merge pre-push pre-receive update proc-receive post-receive post-update
+    reference-transaction push-to-checkout pre-auto-gc post-rewrite sendemail-validate post-index-change
+""".split()
 _MOST_SECRETS = 10_000
 
 # Whatever is not listed could hold a credential: http, credential, url, sendemail, an include, a vendor's own.
@@ -73,13 +78,20 @@ def without_credentials(config: bytes) -> bytes | None:
     return b"\n".join(filter(None, kept)) + b"\n" if changed else None
 
 
+def settings(config: bytes) -> Iterator[tuple[bytes, str]]:
+    """Each setting as `section.key`, in lower case and without its subsection, with its value."""
+    for section, _, rest in _lines(config):
+        if entry := _ENTRY.fullmatch(_uncommented(rest).strip()):
+            value = (entry[2] or b"").replace(b'\\"', b"'").replace(b'"', b"")
+            yield b"%s.%s" % (section, entry[1].lower()), os.fsdecode(value)
+
+
 def values(config: bytes, sections: tuple[bytes, ...], key: bytes) -> list[str]:
-    settings = (_uncommented(rest).strip() for section, _, rest in _lines(config) if section in sections)
-    entries = filter(None, map(_ENTRY.fullmatch, settings))
-    return [os.fsdecode((e[2] or b"").replace(b'\\"', b"'").replace(b'"', b"")) for e in entries if e[1].lower() == key]
+    wanted = [b"%s.%s" % (section, key) for section in sections]
+    return [value for name, value in settings(config) if name in wanted]
 
 
-def _joined(base: str, path: str) -> str:
+def joined(base: str, path: str) -> str:
     return os.path.join(base, os.path.expanduser(path.replace("\0", "")))
 
 
@@ -93,7 +105,7 @@ def _secret_names(config: bytes) -> list[str]:
 def _named_tree(folder: str, config: bytes) -> str | None:
     """core.worktree, of which git takes the last."""
     trees = values(config, (b"core",), b"worktree")
-    return _joined(folder, trees[-1]) if trees else None
+    return joined(folder, trees[-1]) if trees else None
 
 
 def _work_trees(folder: str, config: bytes) -> list[str]:
@@ -116,7 +128,7 @@ def named_files(folder: str, config: bytes) -> dict[str, bool]:
         base, text = waiting.pop()
         secrets += _secret_names(text)
         for include in values(text, (b"include", b"includeif"), b"path"):
-            file = _joined(base, include)
+            file = joined(base, include)
             if (place := (real_path(os.path.dirname(file)), real_path(file))) not in read:
                 content = read_small(file)
                 read[place] = content is None or without_credentials(content) is not None
@@ -126,7 +138,7 @@ def named_files(folder: str, config: bytes) -> dict[str, bool]:
     # A checkout can supply both factors.
     if len(trees) * len(secrets) > _MOST_SECRETS:
         raise JailUnavailable(f"a git configuration names more than {_MOST_SECRETS} secret files in its work trees")
-    found.update((_joined(tree, name), True) for tree in trees for name in secrets)
+    found.update((joined(tree, name), True) for tree in trees for name in secrets)
     return {file: secret for file, secret in found.items() if not os.path.isdir(file)}
 
 
@@ -134,7 +146,7 @@ def _named_in(path: str, prefix: bytes = b"") -> str | None:
     content = read_small(path, 4096)
     if not content or not content.startswith(prefix):
         return None
-    return _joined(os.path.dirname(path), os.fsdecode(content[len(prefix) :].strip()))
+    return joined(os.path.dirname(path), os.fsdecode(content[len(prefix) :].strip()))
 
 
 def _pointer(path: str, prefix: bytes = b"") -> str | None:

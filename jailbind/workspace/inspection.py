@@ -1,0 +1,137 @@
+"""The rules for hiding that look at a file itself: its content, its mode, and what git knows of it."""
+
+import functools
+import os
+import re
+import stat
+import time
+from collections.abc import Callable
+
+from jailbind.fs.listing import Folder, is_settled
+from jailbind.workspace import autorun, secrets
+from jailbind.workspace.git.checkouts import Checkout, Checkouts
+from jailbind.workspace.names import shipped
+from jailbind.workspace.secrets import Reason, Secrecy
+
+_HEAD_BYTES, _SHORTEST_KEY, _SAMPLE = 1024, 24, 32
+_BY_OTHERS = stat.S_IRGRP | stat.S_IROTH
+_BEFORE_TEXT = b"\xef\xbb\xbf \t\r\n"
+
+
+@functools.cache
+def _key_start() -> Callable[[bytes], object]:
+    return re.compile("|".join(shipped("secrets")["private_keys"]).encode()).match
+
+
+def _starts_with_key(path: str) -> bool:
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            return bool(_key_start()(os.read(fd, _HEAD_BYTES).lstrip(_BEFORE_TEXT)))
+        finally:
+            os.close(fd)
+    except OSError:
+        return False  # Then no tool can read it either.
+
+
+def _mode(path: str) -> int | None:
+    try:
+        mode = os.lstat(path).st_mode
+    except OSError:
+        return None
+    return None if stat.S_ISLNK(mode) else mode
+
+
+def _umask() -> int:
+    with open("/proc/self/status", "rb") as file:
+        return next((int(line[6:], 8) for line in file if line.startswith(b"Umask:")), 0)
+
+
+class Inspector:
+    """Judges files of one workspace, at one moment. Paths are resolved and lie in it."""
+
+    def __init__(self, root: str, checkouts: Checkouts, secrecy: Secrecy) -> None:
+        self._root = root
+        self._checkouts = checkouts
+        self._secrecy = secrecy
+        self._around: dict[str, Checkout | None] = {}
+        # The verdicts hold for as long as these are current.
+        self.consulted: set[Checkout] = set()
+
+    def checkout(self, folder: str) -> Checkout | None:
+        passed, found = [], None
+        while folder and folder not in self._around and not (found := self._checkouts.at(folder)):
+            passed.append(folder)
+            folder = folder.rpartition("/")[0]
+        if found := found or self._around.get(folder):
+            self.consulted.add(found)
+        self._around.update(dict.fromkeys((*passed, folder), found))
+        return found
+
+    def is_tracked(self, path: str) -> bool:
+        checkout = self.checkout(os.path.dirname(path))
+        return bool(checkout and checkout.tracks(path))
+
+    def _is_dependency(self, folder: str) -> bool:
+        if secrets.dependencies().of(f"{folder}/"[len(self._root) + 1 :]):
+            return True
+        # A marker that came with the checkout could lay bare the secrets beside it.
+        return any(not self.is_tracked(marker) for marker in autorun.markers_above(folder, self._root))
+
+    @functools.cached_property
+    def _others_can_read(self) -> bool:
+        """Whether a file that only its owner can read stands out. Under umask 077 every file is so."""
+        checkout = self.checkout(self._root)
+        start = f"{self._root}/"[len(checkout.top) + 1 :] if checkout else ""
+        if checkout and (names := sorted(name for name in checkout.tracked if name.startswith(start))):
+            modes = [_mode(f"{checkout.top}/{name}") for name in names[:: len(names) // _SAMPLE + 1]]
+            shared = [bool(mode & _BY_OTHERS) for mode in modes if mode]
+            return 2 * sum(shared) >= len(shared)
+        top = Folder(self._root)
+        modes = [_mode(f"{self._root}/{name}") for name in (*top.files, *top.folders)]
+        return bool(_BY_OTHERS & ~_umask()) and any(mode and mode & _BY_OTHERS for mode in modes)
+
+    def _confirms_doubt(self, path: str) -> bool:
+        checkout = self.checkout(folder := os.path.dirname(path))
+        return not self._is_dependency(folder) and not (checkout and checkout.is_as_committed(path))
+
+    def _stands_out(self, path: str, status: os.stat_result, is_key: bool) -> Reason | None:
+        if not is_key and (status.st_mode & _BY_OTHERS or not status.st_size):
+            return None
+        if self._secrecy.reveals(path[len(self._root) + 1 :]) or self._is_dependency(os.path.dirname(path)):
+            return None
+        if self.is_tracked(path):
+            return None
+        return Reason.PRIVATE_KEY if is_key else Reason.OWNER_ONLY if self._others_can_read else None
+
+    def judge(self, path: str, status: os.stat_result) -> Reason | None:
+        """One regular file."""
+        reason = self._secrecy.by_name(path[len(self._root) + 1 :])
+        if reason is Reason.DOUBTFUL:
+            return reason if self._confirms_doubt(path) else None
+        return reason or self._stands_out(path, status, status.st_size >= _SHORTEST_KEY and _starts_with_key(path))
+
+    def judge_folder(self, path: str, folder: Folder, by_name: dict[str, Reason]) -> dict[str, Reason]:
+        """The hidden ones of a folder's files, given what their names say."""
+        found = {
+            name: reason
+            for name, reason in by_name.items()
+            if reason is not Reason.DOUBTFUL or (name in folder.files and self._confirms_doubt(f"{path}/{name}"))
+        }
+        if not folder.files or self._is_dependency(path):
+            return found
+        checkout, now = self.checkout(path), time.time_ns()
+        tracked, start = (checkout.tracked, f"{path}/"[len(checkout.top) + 1 :]) if checkout else ((), "")
+        # The ctime at which each file was seen to be no key.
+        plain: dict[str, int] = folder.memo.setdefault("no key", {})
+        for name in [name for name in folder.files if start + name not in tracked and name not in by_name]:
+            try:
+                status = os.lstat(file := f"{path}/{name}")
+            except OSError:
+                continue
+            is_key = plain.get(name) != status.st_ctime_ns and status.st_size >= _SHORTEST_KEY and _starts_with_key(file)
+            if not is_key and is_settled(status, now):
+                plain[name] = status.st_ctime_ns
+            if reason := self._stands_out(file, status, is_key):
+                found[name] = reason
+        return found
