@@ -7,7 +7,7 @@ from jailbind.errors import Refusal
 from jailbind.fs.paths import beneath, real_path
 from jailbind.jail.spec import PathGrant
 from jailbind.policy.model import Argument
-from jailbind.workspace.secrets import Secrecy, enters_git
+from jailbind.workspace.secrets import Reason, Secrecy, enters_git
 from jailbind.workspace.workspace import Workspace
 
 _NAME_MAX = 255
@@ -15,17 +15,16 @@ _KINDS = {"read": stat.S_IFREG, "write": stat.S_IFREG, "list": stat.S_IFDIR}
 
 
 def _look(path: str) -> tuple[str, os.stat_result | OSError]:
-    """Where the path leads, and what is there or why nothing is. O_PATH does not open a FIFO or a device."""
+    """Where the path leads, and what is there or why nothing is.
+
+    By name, and not through a descriptor: an editor can rename or replace the file at any moment.
+    """
+    real = real_path(path)
     try:
-        fd = os.open(path, os.O_PATH)
+        os.stat(path)
+        return real, os.lstat(real)
     except OSError as error:
-        return real_path(path), error
-    try:
-        return os.readlink(f"/proc/self/fd/{fd}"), os.fstat(fd)
-    except OSError as error:
-        return real_path(path), error
-    finally:
-        os.close(fd)
+        return real, error
 
 
 def _relative(text: str, workspace: Workspace) -> str | None:
@@ -36,6 +35,14 @@ def _relative(text: str, workspace: Workspace) -> str | None:
             return None
         text = text[len(root) :].lstrip("/")
     return None if ".." in text and beneath(os.path.normpath(text), "..") else text
+
+
+def _why_hidden(named: str, real: str, kind: int, workspace: Workspace, secrecy: Secrecy) -> Reason | None:
+    if enters_git(named) or enters_git(real[len(workspace.root) :]):
+        return Reason.GIT_DATA
+    if kind != stat.S_IFDIR and secrecy.hides(named):
+        return secrecy.by_name(named)
+    return workspace.why_hidden(real, secrecy)
 
 
 def resolve(name: str, text: str, argument: Argument, workspace: Workspace, secrecy: Secrecy) -> PathGrant:
@@ -50,13 +57,13 @@ def resolve(name: str, text: str, argument: Argument, workspace: Workspace, secr
     if named is None or not allowed:
         where = ", ".join(argument.within) if argument.within else "the workspace"
         raise Refusal("path_not_allowed", f"{name} must lie within {where}")
-    if access == "write" and workspace.refuses_write(real, secrecy):
-        raise Refusal("path_not_allowed", f"{name} is hidden or protected")
     kind = 0 if isinstance(found, OSError) else stat.S_IFMT(found.st_mode)
-    # A virtual environment may be named .env; the secret names are those of files.
-    by_name = kind != stat.S_IFDIR and (secrecy.hides(real[len(root) + 1 :]) or secrecy.hides(named))
-    if by_name or enters_git(named) or workspace.conceals(real, secrecy):
-        raise Refusal("path_not_allowed", f"{name} is hidden")
+    if not kind:
+        workspace.require_root()
+    if access == "write" and (why := workspace.why_unwritable(real, secrecy)):
+        raise Refusal("path_not_allowed", f"{name} is hidden or protected: {why}")
+    if reason := _why_hidden(named, real, kind, workspace, secrecy):
+        raise Refusal("path_not_allowed", f"{name} is hidden: {reason.value}")
     if isinstance(found, OSError):
         may_be_new = access in ("write", "name") and not argument.exists
         if may_be_new and isinstance(found, FileNotFoundError) and not os.path.lexists(real):

@@ -192,7 +192,10 @@ class Tree:
         mounts = {folder.device: path for path, folder in self.folders.items() if folder.readable}
         try:
             # The budget is the user's, and their editor needs most of it.
-            if all(map(inotify.announces_changes, mounts.values())) and len(self.folders) <= inotify.watch_budget() // 2:
+            if (
+                all(map(inotify.announces_changes, mounts.values()))
+                and len(self.folders) <= inotify.watch_budget() // 2
+            ):
                 status = os.lstat(self.root)
                 self._root_inode = status.st_dev, status.st_ino
                 self._watches = inotify.Watches()

@@ -129,7 +129,9 @@ class Inspector:
                 status = os.lstat(file := f"{path}/{name}")
             except OSError:
                 continue
-            is_key = plain.get(name) != status.st_ctime_ns and status.st_size >= _SHORTEST_KEY and _starts_with_key(file)
+            is_key = (
+                plain.get(name) != status.st_ctime_ns and status.st_size >= _SHORTEST_KEY and _starts_with_key(file)
+            )
             if not is_key and is_settled(status, now):
                 plain[name] = status.st_ctime_ns
             if reason := self._stands_out(file, status, is_key):

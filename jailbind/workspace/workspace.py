@@ -121,7 +121,9 @@ class Workspace:
     def _inspector(self, secrecy: Secrecy) -> Inspector:
         return Inspector(self.root, self._checkouts, secrecy)
 
-    def _current_pointers(self, secrecy: Secrecy, outside: frozenset[str] = frozenset(), whole: bool = False) -> Pointers:
+    def _current_pointers(
+        self, secrecy: Secrecy, outside: frozenset[str] = frozenset(), whole: bool = False
+    ) -> Pointers:
         """Call it with the lock held."""
         if pointers := self._pointers.get((secrecy, outside)):
             for tree in pointers.trees:

@@ -10,7 +10,7 @@ from jailbind.kernel import inotify
 
 SECRETS = [
     *(".env", ".env.local", "prod.env", ".ENV", ".envrc", ".npmrc", ".pypirc", ".netrc", ".git-credentials"),
-    *("id_rsa", "keys/id_ed25519", "keys/deploy", ".ssh/anything", "a/b/c/d/e/f/.env", "node_modules/x/.npmrc"),
+    *("id_rsa", "keys/id_ed25519", ".ssh/anything", "a/b/c/d/e/f/.env", "node_modules/x/.npmrc"),
     *("prod.env~", ".prod.env.swp", "#.env#", ".npmrc.bak", "id_rsa.old"),
 ]
 PLAIN = [

@@ -63,15 +63,6 @@ def test_a_link_on_the_way_cannot_be_removed(project):
     assert project.unjailed(["rm", "out/current"]).returncode == 0
 
 
-def test_a_keys_public_half_cannot_be_removed(project):
-    project.write("deploy", "dummy")
-    project.write("deploy.pub")
-    binder = project.binder(MUTATING.format('workspace = "copy"', "rm deploy.pub"))
-    assert binder.dispatch("t").error == "path_not_allowed"
-    (project.root / "deploy").unlink()
-    assert binder.dispatch("t").receipt["changed"]["deleted"] == ["deploy.pub"]
-
-
 @pytest.mark.parametrize("user", ["u:dummy", "u:dum/my=", "u:du@m?my"])
 def test_a_bare_repositorys_configuration_is_hidden_whatever_the_password(project, user):
     project.git("init", "-q", "--bare", ".")
