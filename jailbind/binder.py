@@ -58,7 +58,7 @@ class Binder:
         self.approver = approver
         self.allow = None if allow is None else _ids(allow)
         self.log = Log(receipts)
-        self.workspace = Workspace(workspace, protected=self.policy.files, private=[self.log.path])
+        self.workspace = Workspace(workspace, self.policy.files, [self.log.path], self.policy.unprotect)
         self.halted = False
         self._ids = MappingProxyType({tool.intent: tool.id for tool in self.policy.tools})
         self._tools = MappingProxyType({tool.id: tool for tool in self.policy.tools})

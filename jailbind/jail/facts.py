@@ -50,6 +50,8 @@ class Facts(NamedTuple):
     searched: tuple[str, ...]
     hidden: Set[str]
     protected: Set[str]
+    # Protected too, but for a write grant that lies in the path given with each.
+    guarded: Mapping[str, str]
     # The entries of each folder that leads to something which a grant must leave out.
     listings: "Mapping[str, Folder]"
     stand_ins: Mapping[str, bytes]

@@ -58,6 +58,7 @@ def _rules(profile: Profile, facts: Facts) -> dict[str, int]:
         searched=facts.searched,
         hidden=set(facts.hidden),
         protected=set(facts.protected),
+        guarded=facts.guarded,
         listing=facts.listings.__getitem__,
     )
     rules.update(dict.fromkeys(facts.devices, rights.DEVICE))

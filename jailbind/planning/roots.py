@@ -34,6 +34,6 @@ def check_writable(path: str, workspace: Workspace, secrecy: secrets.Secrecy) ->
             "Install jailbind outside it (with pipx, say), or grant another folder"
         )
     if any(beneath(path, own) for own in workspace.private) or (
-        workspace.refuses_write(path, secrecy) if is_inside else secrets.enters_git(path)
+        workspace.why_ungrantable(path, secrecy) if is_inside else secrets.enters_git(path)
     ):
         raise JailUnavailable(f"{name} is hidden or protected, so no tool can change it; remove the grant")

@@ -163,6 +163,8 @@ def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey
 
     granted = _system(system, supplies, workspace)
     searched, hidden = (root, *restrictions.roots), {*restrictions.hidden, host.folder}
+    guarded = restrictions.guarded if write else {}
+    left_out = (*hidden, *restrictions.protected, *guarded, *searched)
     facts = Facts(
         host=host,
         filter=compiler.filter_for(plan.setting_for(confinement, host, compiler.NATIVE, bool(restrictions.stand_ins))),
@@ -177,7 +179,8 @@ def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey
         searched=searched,
         hidden=hidden,
         protected=restrictions.protected,
-        listings=_listings((*hidden, *restrictions.protected, *searched), {*granted, *read, *write}, restrictions),
+        guarded=guarded,
+        listings=_listings(left_out, {*granted, *read, *write}, restrictions),
         stand_ins=restrictions.stand_ins,
     )
     return Survey(

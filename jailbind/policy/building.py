@@ -103,7 +103,7 @@ def assemble(written: PolicyFile, path: str | None, text: str, notes: Notes) -> 
         if not _KEY(name):
             notes.under("profiles", name).add(None, "cannot be a profile's name; use letters, digits, _ and -")
     everywhere = Everywhere(*(getattr(written, key) for key in Everywhere._fields))
-    for key, patterns in everywhere._asdict().items():
+    for key, patterns in (*everywhere._asdict().items(), ("unprotect", written.unprotect)):
         check_patterns(key, patterns, notes)
     inline = [profiles.get(name, notes, "profiles") for name in written.profiles]
     tools: list[Tool | None] = []
@@ -130,6 +130,7 @@ def assemble(written: PolicyFile, path: str | None, text: str, notes: Notes) -> 
         reserved=tuple(reserved),
         profiles=tuple(map(everywhere.applied, filter(None, inline))),
         everywhere=everywhere,
+        unprotect=written.unprotect,
     )
 
 

@@ -129,3 +129,5 @@ class Policy:
     profiles: tuple[Profile, ...]
     # For every profile, the policy's own or not.
     everywhere: Everywhere
+    # Patterns of files that run by themselves, and that a person may let a tool change all the same.
+    unprotect: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ from jailbind.policy import hosts, templates
 from jailbind.policy.parsing import Notes, suggestion
 from jailbind.policy.written import given
 from jailbind.policy.written_profile import ProfileTable
-from jailbind.workspace import secrets
+from jailbind.workspace import patterns
 
 _VARIABLE = re.compile(places.NAME).fullmatch
 _LARGEST_LIMIT = 1 << 31
@@ -46,16 +46,12 @@ def _check_places(text: str, key: str, allowed: tuple[str, ...], notes: Notes) -
         notes.add(key, str(error))
 
 
-def check_patterns(key: str, patterns: tuple[str, ...], notes: Notes) -> None:
-    for glob in patterns:
-        if not glob.strip():
+def check_patterns(key: str, written: tuple[str, ...], notes: Notes) -> None:
+    for pattern in written:
+        if not pattern.strip():
             notes.add(key, "has an empty entry; remove it")
-        if glob.startswith(("!", "~", "{")) or ".." in glob.split("/"):
-            notes.add(key, f"{glob!r} would match nothing; write it relative to the workspace")
-        try:
-            secrets.compile_globs([glob])
-        except re.error as error:
-            notes.add(key, f"{glob!r} is not a valid pattern: {error.msg}")
+        elif problem := patterns.problem_with(pattern):
+            notes.add(key, f"{pattern!r} {problem}")
 
 
 def _check_lists(table: ProfileTable, notes: Notes) -> None:

@@ -43,6 +43,7 @@ class PolicyFile:
     pin_seconds: float = 3600
     hide: tuple[str, ...] = ()
     reveal: tuple[str, ...] = ()
+    unprotect: tuple[str, ...] = ()
     tools: Mapping[str, ToolTable] = field(default_factory=dict)
     profiles: Mapping[str, ProfileTable] = field(default_factory=dict)
 
