@@ -126,21 +126,23 @@ class Binder:
         return await in_thread(lambda: self.dispatch(intent, args, cancel=cancel, **options), cancel.cancel)
 
     def tool_schemas(self, provider: str) -> list[dict[str, Any]]:
-        """The allowed tools, as "openai-chat", "openai-responses" or "anthropic" takes them."""
-        from jailbind.agent.providers import tool_schemas
+        """The allowed tools, as "openai-chat", "openai-responses", "anthropic", "gemini" or "bedrock" takes them."""
+        from jailbind import providers
 
-        return tool_schemas(self, provider)
+        return providers.tool_schemas(self.tools, provider)
 
     def handle(self, response: object) -> list[dict[str, Any]]:
         """Make the calls in a provider's response, and return the items to append to the conversation."""
-        from jailbind.agent.providers import handle
+        from jailbind.providers import batch, read
 
-        return handle(self, response)
+        exchange = read(response)
+        return exchange.replies(batch.Batch(self, exchange.proposals).run())
 
     async def ahandle(self, response: object) -> list[dict[str, Any]]:
-        from jailbind.agent.providers import ahandle
+        from jailbind.providers import batch, read
 
-        return await ahandle(self, response)
+        exchange = read(response)
+        return exchange.replies(await batch.Batch(self, exchange.proposals).arun())
 
     def execute(
         self,

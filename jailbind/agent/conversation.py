@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jailbind.agent import responses
-from jailbind.agent.endpoint import Endpoint, EndpointError
-from jailbind.agent.proposals import Proposal, stopped_early
-from jailbind.agent.schemas import arguments_schema
+from jailbind.agent.endpoint import ContextFull, Endpoint, EndpointError
+from jailbind.providers.exchange import Exchange
+from jailbind.providers.proposals import ANSWERED, Proposal
+from jailbind.providers.schemas import arguments_schema
 from jailbind.result import Result
 from jailbind.strict_json import load_json
 
@@ -34,6 +34,7 @@ _REPLY = {
     "required": ["calls"],
     "additionalProperties": False,
 }
+_CONTEXT_FULL = ("model_context_window_exceeded", "model_length")
 _FENCED = re.compile(r"^```\w*[ \t]*\r?\n(.*)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -43,6 +44,8 @@ class Reply(NamedTuple):
 
 
 def _kind(schema: dict[str, Any]) -> str:
+    if schema.get("type") == "object":
+        return json.dumps(schema)
     if "items" in schema:
         return f"list of {_kind(schema['items'])}"
     return " or ".join(map(json.dumps, schema["enum"])) if "enum" in schema else str(schema["type"])
@@ -97,38 +100,37 @@ class Conversation:
     def __init__(self, endpoint: Endpoint, binder: "Binder", instructions: str, task: str, in_text: bool) -> None:
         self._endpoint = endpoint
         self._in_text = in_text
-        self._exchange: responses.Exchange | None = None
-        self._options: dict[str, Any] = {"tools": binder.tool_schemas("openai-chat")}
-        if in_text:
-            instructions = f"{instructions}\n{_FORM}\n{_vocabulary(binder)}"
-            shape = {"name": "calls", "schema": _REPLY}
-            self._options = {"response_format": {"type": "json_schema", "json_schema": shape}}
-        self._messages: list[dict[str, Any]] = [
-            {"role": "system", "content": instructions},
-            {"role": "user", "content": task},
-        ]
+        self._exchange: Exchange | None = None
+        self._instructions = f"{instructions}\n{_FORM}\n{_vocabulary(binder)}" if in_text else instructions
+        dialect = endpoint.dialect
+        self._options = dialect.shaped(_REPLY) if in_text else {"tools": binder.tool_schemas(dialect.provider)}
+        self._messages: list[dict[str, Any]] = [{"role": "user", "content": task}]
 
-    def _complete(self, deadline: float) -> dict[str, Any]:
+    def _complete(self, deadline: float) -> Exchange:
+        request = self._endpoint.dialect.request(self._instructions, self._messages)
         try:
-            return self._endpoint.complete(deadline - time.monotonic(), messages=self._messages, **self._options)
+            return self._endpoint.complete(deadline - time.monotonic(), request | self._options)
         except EndpointError as error:
             # Not every server can hold a model to a schema. The instructions describe the same form.
-            if error.status not in (400, 422) or self._options.pop("response_format", None) is None:
+            if not (error.status in (400, 422) and self._in_text and self._options):
                 raise
+        self._options = {}
         return self._complete(deadline)
 
     def ask(self, deadline: float) -> Reply:
         """Raises TimeoutError at the `time.monotonic` deadline, or EndpointError."""
-        choice = self._complete(deadline)
-        message, exchange = choice["message"], responses.read({"choices": [choice]})
-        # Other fields go back too: some providers sign a model's reasoning, and require it on the next turn.
-        self._messages.append({**{key: value for key, value in message.items() if value}, "role": "assistant"})
-        text = message["content"] if isinstance(message.get("content"), str) else ""
+        exchange = self._complete(deadline)
+        text, stop = exchange.text, exchange.stop
+        self._messages += exchange.turn
         self._exchange = exchange if exchange.proposals else None
         if exchange.proposals:
             return Reply(exchange.proposals, text)
-        if stopped_early(reason := choice.get("finish_reason")):
-            raise EndpointError(f"the model's reply was truncated ({reason}), so none of it is used")
+        if stop in _CONTEXT_FULL:
+            raise ContextFull(f"the model stopped with {stop}")
+        if stop == "refusal":
+            raise EndpointError(f"the model refused: {text[:400]!r}")
+        if stop not in ANSWERED:
+            raise EndpointError(f"the model stopped with {stop!r:.100}, so its reply may be truncated, and is not used")
         try:
             return read_text(text) if self._in_text else Reply([], text)
         except ValueError as error:

@@ -1,23 +1,28 @@
-"""An OpenAI-compatible chat endpoint that the operator has named. Nothing else is contacted."""
+"""A model's API that the operator has named, through its maker's SDK. Nothing else is contacted."""
 
 import asyncio
 import contextlib
+import importlib
+import itertools
 import json
 import os
+import re
 from collections.abc import Iterator
 from typing import Any, Self
-from urllib.parse import SplitResult, urlsplit
 
-import openai
-
+from jailbind.agent.dialects import Dialect
+from jailbind.agent.keys import KEY_VARIABLE, SHORTEST_SECRET, parsed
 from jailbind.errors import JailbindError
-
-KEY_VARIABLE = "JAILBIND_API_KEY"
+from jailbind.providers.exchange import Exchange, Item
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-# Shorter keys are placeholders for local servers, and may well occur in ordinary text.
-_SHORTEST_SECRET = 16
 _LONGEST_ERROR = 400
+_LONGEST_PAUSE = 30
+_CONNECTION_TRIES = 3
+# No code for this is common to all servers.
+_TOO_LONG = re.compile(
+    r"context[ _](length|window|size|limit)|maximum context|(prompt|input) is too long", re.IGNORECASE
+)
 
 
 class EndpointError(JailbindError):
@@ -26,82 +31,98 @@ class EndpointError(JailbindError):
         self.status = status
 
 
-def _parsed(base_url: str) -> SplitResult:
-    with contextlib.suppress(ValueError):
-        url = urlsplit(base_url)
-        if "@" in url.netloc or url.query:
-            raise JailbindError(f"the base URL may hold no credentials or query; put the key in {KEY_VARIABLE}")
-        is_plain = base_url.isascii() and base_url.isprintable() and " " not in base_url
-        if is_plain and url.scheme in ("http", "https") and url.hostname and url.port != 0:
-            return url
-    raise JailbindError(f"{base_url!r} is not a base URL; write it as http://127.0.0.1:8080/v1")
-
-
-def take_key(base_url: str, variable: str | None) -> str:
-    """The key for this endpoint, or "". It leaves the environment, so that no profile's `pass_env` can find it."""
-    url = _parsed(base_url)
-    is_openai = (url.scheme, url.netloc) == ("https", "api.openai.com")
-    names = [variable] if variable else [KEY_VARIABLE, "OPENAI_API_KEY"] if is_openai else [KEY_VARIABLE]
-    key = next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
-    if variable and not key:
-        # Not named, in case the key itself was given in place of its variable.
-        raise JailbindError("the variable that --api-key-env names is not set")
-    if not (key.isascii() and key.isprintable()):
-        raise JailbindError("the API key holds characters that an HTTP header cannot carry")
-    for name, value in list(os.environ.items()):
-        if name in names or (len(key) >= _SHORTEST_SECRET and key in value):
-            del os.environ[name]
-    return key
+class ContextFull(EndpointError):
+    """The conversation has outgrown the model's context."""
 
 
 @contextlib.contextmanager
-def _without_openai_settings() -> Iterator[None]:
+def _without_sdk_settings() -> Iterator[None]:
     # The client would send the account, project and custom headers in them to whichever URL it is given.
-    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OPENAI_")}
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(("OPENAI_", "ANTHROPIC_"))}
     try:
         yield
     finally:
         os.environ.update(hidden)
 
 
+def _pause(response: Any, tries: int) -> float | None:
+    """How long to wait before asking again. None if waiting cannot help."""
+    if not (response.status_code in (408, 429) or response.status_code >= 500) or "insufficient_quota" in response.text:
+        return None
+    for header, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d{1,6}(\.\d+)?", asked := response.headers.get(header, "")) and float(asked):
+            return float(asked) * unit
+    return float(min(2 ** min(tries, 10) / 4, _LONGEST_PAUSE))
+
+
 class Endpoint:
-    def __init__(self, base_url: str, model: str, key: str, max_tokens: int | None = None) -> None:
-        url = _parsed(base_url)
-        self._base_url, self._key = base_url, key
-        self._settings: dict[str, Any] = {"model": model}
-        if max_tokens:
-            # OpenAI's newer models reject the old name, and some other servers know no other.
-            self._settings["max_completion_tokens" if url.hostname == "api.openai.com" else "max_tokens"] = max_tokens
-        if not key:
-            self._settings["extra_headers"] = {"Authorization": openai.omit}
+    """`fields` go into every request."""
+
+    def __init__(self, base_url: str, dialect: Dialect, key: str, fields: Item) -> None:
+        self.dialect = dialect
+        self._base_url, self._key, self._fields = base_url, key, fields
+        self._busy = ""
+        self._sdk = sdk = importlib.import_module(dialect.sdk)
+        self._headers = {} if key else dict.fromkeys(("Authorization", "X-Api-Key"), sdk.omit)
         # A redirect, or a proxy in front of a local server, would take the conversation to a host that nobody named.
-        http = openai.DefaultAsyncHttpxClient(follow_redirects=False, trust_env=url.hostname not in _LOOPBACK)
-        with _without_openai_settings():
-            self._client = openai.AsyncOpenAI(base_url=base_url, api_key=key or "none", http_client=http)
+        http = sdk.DefaultAsyncHttpxClient(follow_redirects=False, trust_env=parsed(base_url).hostname not in _LOOPBACK)
+        if dialect.path.startswith("/v1/"):
+            base_url = base_url.rstrip("/").removesuffix("/v1")
+        client = sdk.AsyncAnthropic if dialect.sdk == "anthropic" else sdk.AsyncOpenAI
+        with _without_sdk_settings():
+            self._client = client(
+                base_url=base_url, api_key=key or "none", http_client=http, max_retries=0, timeout=None
+            )
         # Asynchronous for the sake of one deadline over every retry, and over a reply that trickles.
         self._runner = asyncio.Runner()
 
-    def complete(self, seconds: float, **request: Any) -> dict[str, Any]:
-        """The first choice of a chat completion. Raises TimeoutError after `seconds`, or EndpointError."""
+    def complete(self, seconds: float, request: Item) -> Exchange:
+        """Raises TimeoutError after `seconds`, or EndpointError."""
         try:
             text = self._runner.run(asyncio.wait_for(self._post(request), seconds))
-        except openai.APIStatusError as error:
-            raise self._error(f"answered {error.status_code}: {error.response.text}", error.status_code) from None
-        except openai.OpenAIError as error:
+        except TimeoutError:
+            raise TimeoutError(self._busy) from None
+        except self._sdk.APIStatusError as error:
+            raise self._answered(error.response) from None
+        except self._sdk.APIError as error:
             raise self._error(f"could not be reached: {error.__cause__ or error}") from None
         except UnicodeEncodeError:
             raise self._error("cannot be sent text that is not valid Unicode") from None
-        if len(self._key) >= _SHORTEST_SECRET and self._key in text:
+        if len(self._key) >= SHORTEST_SECRET and self._key in text:
             raise self._error("sent the API key back; the response is dropped, to keep it from jails and receipts")
         with contextlib.suppress(ValueError, RecursionError):
-            match json.loads(text):
-                case {"choices": [{"message": dict()} as choice, *_]}:
-                    return dict(choice)
-        raise self._error(f"did not send a chat completion: {text}")
+            if exchange := self.dialect.read(json.loads(text)):
+                return exchange
+        raise self._error(f"did not send {self.dialect.reply}: {text}")
 
-    async def _post(self, request: dict[str, Any]) -> str:
-        raw = await self._client.chat.completions.with_raw_response.create(**self._settings, **request)
-        return str(raw.text)
+    async def _post(self, request: Item) -> str:
+        tries = itertools.count(1)
+        while True:
+            try:
+                body, options = request | self._fields, {"headers": self._headers}
+                text = await self._client.post(self.dialect.path, cast_to=str, body=body, options=options)
+            except self._sdk.APIConnectionError:
+                if (tried := next(tries)) >= _CONNECTION_TRIES:
+                    raise
+                await asyncio.sleep(tried / 2)
+            except self._sdk.APIStatusError as error:
+                if "max_tokens" in self._fields and "max_completion_tokens" in error.response.text:
+                    # Reasoning models, on Azure too, reject the old name, and some other servers know no other.
+                    self._fields["max_completion_tokens"] = self._fields.pop("max_tokens")
+                    continue
+                answered = self._answered(error.response)
+                if isinstance(answered, ContextFull) or (pause := _pause(error.response, next(tries))) is None:
+                    raise
+                self._busy = str(answered)
+                await asyncio.sleep(pause)
+            else:
+                self._busy = ""
+                return str(text)
+
+    def _answered(self, response: Any) -> EndpointError:
+        error = self._error(f"answered {response.status_code}: {response.text}", response.status_code)
+        is_full = response.status_code != 429 and _TOO_LONG.search(response.text)
+        return ContextFull(str(error)) if is_full else error
 
     def _error(self, what: str, status: int | None = None) -> EndpointError:
         what = " ".join((what.replace(self._key, "[key]") if self._key else what).split())[:_LONGEST_ERROR]

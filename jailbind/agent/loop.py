@@ -4,14 +4,17 @@ import threading
 import time
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from jailbind.agent.batch import Batch, Watcher
+from jailbind.agent.endpoint import ContextFull
 from jailbind.errors import JailbindError
+from jailbind.providers.batch import Batch, Watcher
 
 if TYPE_CHECKING:
     from jailbind.agent.conversation import Conversation
     from jailbind.binder import Binder
 
-Reason = Literal["answered", "unknown_intent", "step_budget", "time_budget", "host_failed", "model_failed"]
+Reason = Literal[
+    "answered", "unknown_intent", "step_budget", "time_budget", "context_full", "host_failed", "model_failed"
+]
 
 
 class Ending(NamedTuple):
@@ -27,8 +30,10 @@ def run_loop(binder: "Binder", conversation: "Conversation", steps: int, seconds
     for step in range(1, steps + 1):
         try:
             reply = conversation.ask(deadline)
-        except TimeoutError:
-            return Ending("time_budget", step - 1)
+        except TimeoutError as error:
+            return Ending("time_budget", step - 1, str(error))
+        except ContextFull as error:
+            return Ending("context_full", step - 1, str(error))
         except JailbindError as error:
             return Ending("model_failed", step - 1, str(error))
         if not reply.proposals:

@@ -6,16 +6,16 @@ import signal
 from typing import TYPE_CHECKING, Any
 
 import mcp_types as types
-from mcp.server.context import CallNext, HandlerResult
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from jailbind import __version__
 from jailbind.agent.mcp_pins import Asker, Context
-from jailbind.agent.schemas import arguments_schema
+from jailbind.agent.mcp_wire import Wire
 from jailbind.policy.model import Tool
 from jailbind.policy.values import Unreadable
+from jailbind.providers.schemas import arguments_schema
 from jailbind.result import Result
 
 if TYPE_CHECKING:
@@ -55,7 +55,11 @@ class _Handlers:
     def __init__(self, binder: "Binder", ask_seconds: float) -> None:
         self._binder = binder
         self._asker = Asker(ask_seconds)
+        self._refused: dict[object, Result] = {}
         self._offered = frozenset(tool.intent for tool in binder.tools)
+
+    def server(self) -> Server[Any]:
+        return Server("jailbind", version=__version__, on_list_tools=self.list_tools, on_call_tool=self.call_tool)
 
     async def list_tools(self, ctx: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_listed(tool) for tool in self._binder.tools])
@@ -73,9 +77,9 @@ class _Handlers:
         return _shown(outcome) if isinstance(outcome, Result) else outcome
 
     async def _call(self, ctx: Context, params: types.CallToolRequestParams) -> Result | types.InputRequiredResult:
+        refused = self._refused.pop(ctx.request_id, None)
         if params.name not in self._offered:
-            # Not on a thread, where a request sent right behind it could be decided before the halt.
-            return self._binder.dispatch(params.name, params.arguments, halting=True)
+            return refused or self._binder.dispatch(params.name, params.arguments, halting=True)
         asked = 0
         while True:
             result = await self._binder.adispatch(params.name, params.arguments, halting=True)
@@ -90,30 +94,31 @@ class _Handlers:
                 return refusal
             asked += 1
 
-    async def record_malformed(self, ctx: Context, call_next: CallNext) -> HandlerResult:
-        """The SDK rejects these before any handler runs, and an unknown name among them would leave no receipt."""
-        if ctx.method == "tools/call":
-            name, arguments = (ctx.params or {}).get("name"), (ctx.params or {}).get("arguments")
-            if not (isinstance(name, str) and isinstance(arguments, dict | None)):
-                self._binder.dispatch(name, Unreadable("the arguments must be an object"), halting=True)
-        return await call_next(ctx)
+    def record_refusal(self, request_id: object, name: object, arguments: object) -> None:
+        """As the line arrives: the SDK rejects some calls before any handler runs, and the next may be right behind."""
+        is_offered = isinstance(name, str) and name in self._offered
+        if not (is_offered and isinstance(arguments, dict | None)):
+            # Not the text itself, which the validator would take for no arguments if it were empty.
+            arguments = Unreadable("the arguments must be an object") if isinstance(arguments, str) else arguments
+            self._refused[request_id] = self._binder.dispatch(name, arguments, halting=True)
 
 
 def build_server(binder: "Binder", ask_seconds: float) -> Server[Any]:
-    """`ask_seconds` is how long the client's user has to approve a pin; with 0 they are never asked."""
-    handlers = _Handlers(binder, ask_seconds)
-    server: Server[Any] = Server(
-        "jailbind", version=__version__, on_list_tools=handlers.list_tools, on_call_tool=handlers.call_tool
-    )
-    server.middleware.append(handlers.record_malformed)
-    return server
+    """For a client in this process, whose messages are never text."""
+    return _Handlers(binder, ask_seconds).server()
 
 
 async def serve(binder: "Binder", ask_seconds: float) -> None:
-    """Until stdin ends. On a signal, running calls get their last receipt, and then the process dies of it."""
-    server = build_server(binder, ask_seconds)
+    """Until stdin has ended, and the calls in flight are answered.
+
+    On a signal, running calls get their last receipt, and then the process dies of it.
+    `ask_seconds` is how long the client's user has to approve a pin; with 0 they are never asked.
+    """
+    handlers = _Handlers(binder, ask_seconds)
+    server = handlers.server()
+    wire: Any = Wire(handlers.record_refusal)
     caught: list[signal.Signals] = []
-    async with stdio_server() as (incoming, outgoing):
+    async with stdio_server(wire, wire) as (incoming, outgoing):
         serving = asyncio.create_task(server.run(incoming, outgoing, server.create_initialization_options()))
 
         def stop(number: signal.Signals) -> None:
@@ -124,7 +129,7 @@ async def serve(binder: "Binder", ask_seconds: float) -> None:
             asyncio.get_running_loop().add_signal_handler(number, stop, number)
         await asyncio.wait([serving])
         if caught:
-            # Leaving the block would wait for the SDK's thread, which is blocked on stdin.
+            # Leaving the block would wait for stdin to end.
             binder.close()
             signal.signal(caught[0], signal.SIG_DFL)
             signal.raise_signal(caught[0])

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from jailbind.agent.batch import Batch
-from jailbind.agent.proposals import CUT_OFF, Proposal, decoded, stopped_early
 from jailbind.errors import JailbindError
+from jailbind.providers.batch import Batch
+from jailbind.providers.proposals import CUT_OFF, Proposal, decoded, stopped_early
 from jailbind.result import Result
 
 if TYPE_CHECKING:

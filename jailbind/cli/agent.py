@@ -7,10 +7,10 @@ import threading
 from collections import Counter
 
 from jailbind.agent.loop import Ending, run_loop
-from jailbind.agent.proposals import Proposal
 from jailbind.agent.summary import Summary, summarise
 from jailbind.cli import model_options, options, stopping, verdict
 from jailbind.cli.render import emit_json, paint, say, shorten
+from jailbind.providers.proposals import Proposal
 from jailbind.result import Result
 
 _ENDINGS = {
@@ -18,6 +18,7 @@ _ENDINGS = {
     "unknown_intent": (options.REFUSED, "the model proposed an unknown intent"),
     "step_budget": (options.TIMEOUT, "the step budget is spent"),
     "time_budget": (options.TIMEOUT, "the time budget is spent"),
+    "context_full": (options.TIMEOUT, "the conversation has outgrown the model's context"),
     "host_failed": (options.JAIL_FAILED, "this host cannot make the calls"),
     "model_failed": (2, "the model gave no usable reply"),
 }

@@ -7,7 +7,6 @@ import os
 import time
 from collections.abc import Sequence
 
-from jailbind.agent.proposals import Proposal
 from jailbind.cli import model_options, options
 from jailbind.cli.render import say, shorten
 from jailbind.cli.run import dry_run
@@ -16,6 +15,7 @@ from jailbind.cli.verdict import command_line
 from jailbind.errors import JailbindError
 from jailbind.fs.files import replace_file
 from jailbind.policy.values import Unreadable
+from jailbind.providers.proposals import Proposal
 
 _DEFAULT_FILE = "plan.jsonl"
 

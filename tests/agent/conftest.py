@@ -4,6 +4,8 @@ import os
 import pytest
 from agent.scripted import Model
 
+from jailbind.cli import main
+
 
 @pytest.fixture(autouse=True)
 def no_provider_settings(monkeypatch):
@@ -62,3 +64,14 @@ def naps():
         profile = "reader"
         argv = ["cat"]
     """
+
+
+@pytest.fixture
+def ask(repo, monkeypatch, capsys):
+    monkeypatch.chdir(repo.root)
+
+    def run(command, server, *words, task="the task"):
+        words = [command, task, "--base-url", server.url, "--model", "m", "--receipts", repo.log, *words]
+        return (main([str(word) for word in words]), *capsys.readouterr())
+
+    return run

@@ -60,6 +60,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         model = self.server
         model.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        model.paths.append(self.path)
         model.headers.append({name.lower(): value for name, value in self.headers.items()})
         answer = model.script.pop(0) if model.script else (400, {"error": {"message": "the script has ended"}})
         if answer is None:
@@ -82,7 +83,7 @@ class Model(ThreadingHTTPServer):
 
     def __init__(self, *script):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.script, self.requests, self.headers = list(script), [], []
+        self.script, self.requests, self.headers, self.paths = list(script), [], [], []
         self.closing = threading.Event()
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/v1"

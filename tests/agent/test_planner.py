@@ -11,24 +11,13 @@ from agent.scripted import chat, verdicts
 from support import JAILBIND, wait_until
 
 from jailbind import assert_receipts
-from jailbind.agent.endpoint import take_key
+from jailbind.agent.keys import take_key
 from jailbind.cli import main
 
 KEY = "dummy-key-0123456789abcdef"
 READ = ("read_repo_file", {"path": "README.md"})
 STEP = {"intent": READ[0], "args": READ[1]}
 DONE = chat(text="Done.")
-
-
-@pytest.fixture
-def ask(repo, monkeypatch, capsys):
-    monkeypatch.chdir(repo.root)
-
-    def run(command, server, *words, task="the task"):
-        words = [command, task, "--base-url", server.url, "--model", "m", "--receipts", repo.log, *words]
-        return (main([str(word) for word in words]), *capsys.readouterr())
-
-    return run
 
 
 @pytest.mark.parametrize(

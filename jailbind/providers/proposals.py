@@ -7,20 +7,11 @@ from jailbind.strict_json import load_json
 
 CUT_OFF = Unreadable("the response was truncated, so the arguments may be incomplete")
 
-# The stop reasons and statuses, of every provider, that mean the model did not end its output itself.
-_EARLY_STOPS = (
-    "length",
-    "model_length",
-    "max_tokens",
-    "model_context_window_exceeded",
-    "content_filter",
-    "refusal",
-    "error",
-    "incomplete",
-    "in_progress",
-    "failed",
-    "cancelled",
-)
+FREE_TEXT = Unreadable("the arguments must be a JSON object, not free text")
+
+# The stop reasons and statuses, of every provider, that mean the model ended its output itself. Any other may not.
+ANSWERED = ("stop", "STOP", "end_turn", "stop_sequence", "completed", "eos", "eos_token")
+_CALLED = ("tool_calls", "tool_call", "function_call", "tool_use")
 
 
 class Proposal(NamedTuple):
@@ -31,7 +22,8 @@ class Proposal(NamedTuple):
 
 
 def stopped_early(reason: object) -> bool:
-    return reason in _EARLY_STOPS
+    """None is for a caller that has no reason to give."""
+    return reason is not None and reason not in ANSWERED + _CALLED
 
 
 def decoded(arguments: object) -> object:

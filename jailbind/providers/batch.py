@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from jailbind.agent.proposals import Proposal
 from jailbind.jail.handle import Cancel
 from jailbind.jail.pool import WardenLink
 from jailbind.policy.values import Unreadable
+from jailbind.providers.proposals import Proposal
 from jailbind.result import Result
 
 if TYPE_CHECKING:
