@@ -1,6 +1,7 @@
 """The lines between an MCP client and the SDK, which would drop some calls unrecorded and others unanswered."""
 
 import asyncio
+import contextlib
 import json
 import os
 import select
@@ -47,7 +48,7 @@ class Wire:
 
     def __init__(self, on_call: OnCall) -> None:
         self._on_call = on_call
-        self._incoming, self._outgoing = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
+        self._incoming, self._outgoing = open(os.dup(0), "rb"), os.dup(1)  # noqa: SIM115
         with open(os.devnull, "rb") as nothing:
             os.dup2(nothing.fileno(), 0)
         os.dup2(2, 1)
@@ -107,8 +108,10 @@ class Wire:
             await asyncio.to_thread(self._send, data)
 
     def _send(self, data: bytes) -> None:
-        self._outgoing.write(data)
-        self._outgoing.flush()
+        # If the client has gone, its input ends too, and with it every call.
+        with contextlib.suppress(BrokenPipeError):
+            while data:
+                data = data[os.write(self._outgoing, data) :]
 
     async def flush(self) -> None:
         """`write` has done so."""

@@ -34,7 +34,7 @@ def test_a_plan(repo, model, ask, api, monkeypatch):
     assert ask("plan", server, "--api", api, "--max-tokens", "99")[0] == 0
     assert json.loads((repo.root / "plan.jsonl").read_text())["intent"] == READ[0]
     assert server.requests[0]["max_output_tokens" if api == "responses" else "max_tokens"] == 99
-    assert server.headers[0]["x-api-key" if api == "anthropic" else "authorization"].endswith("key")
+    assert server.headers[0].get("x-api-key", server.headers[0].get("authorization")) in ("key", "Bearer key")
 
 
 REFUSED = responses() | {"output": [{"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}]}

@@ -176,7 +176,7 @@ async def test_an_answer_counts_once_and_only_for_what_was_shown(repo):
     assert (repo.root / "README.md").read_text() == "hello\n"
 
 
-@pytest.mark.parametrize("stop", [None, signal.SIGTERM], ids=["stdin ends", "SIGTERM"])
+@pytest.mark.parametrize("stop", [None, signal.SIGTERM], ids=["the client goes", "SIGTERM"])
 def test_malformed_and_interrupted_calls_have_their_receipts(repo, naps, stop):
     command = [*JAILBIND, "mcp", "--receipts", repo.log, "--policy", repo.policy(naps)]
     with subprocess.Popen(command, cwd=repo.root, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
@@ -195,6 +195,7 @@ def test_malformed_and_interrupted_calls_have_their_receipts(repo, naps, stop):
         if stop:
             server.send_signal(stop)
         else:
+            server.stdout.close()
             server.stdin.close()
         assert server.wait(20) == (-stop if stop else 126)
     assert verdicts(repo.receipts()) == [("nap", "cancelled"), ("bash", "unknown_intent")]

@@ -74,10 +74,10 @@ def test_limits_are_told_in_words_and_nothing_of_the_table(repo):
 def test_a_large_table_is_not_strict_for_anthropic(repo):
     table = '[tools.t{0}]\nid = {0}\ndescription = "d"\nprofile = "reader"\nargv = ["true"]\n'
     policy = "".join(table.format(number) for number in range(1, 22))
-    assert {tool["strict"] for tool in repo.binder(policy).tool_schemas("anthropic")} == {False}
+    assert {"strict" in tool for tool in repo.binder(policy).tool_schemas("anthropic")} == {False}
     assert {tool["strict"] for tool in repo.binder(policy, allow=range(21)).tool_schemas("anthropic")} == {True}
 
 
 def test_an_unknown_provider_is_an_error(repo):
-    with pytest.raises(JailbindError, match="'openai-chat', 'openai-responses' or 'anthropic'"):
+    with pytest.raises(JailbindError, match="'openai-chat', 'openai-responses', 'anthropic'"):
         repo.binder().tool_schemas("openai")
