@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jailbind.result import Outcome as Outcome
     from jailbind.result import Result as Result
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 imports.guard()
 

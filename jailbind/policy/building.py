@@ -10,7 +10,7 @@ from jailbind.jail.spec import Profile
 from jailbind.policy import builtin, sources
 from jailbind.policy.model import Everywhere, Policy, Reserved, Tool
 from jailbind.policy.parsing import Notes, parse, read_toml, structure, suggestion
-from jailbind.policy.profiles import check_patterns, fold
+from jailbind.policy.profiles import check_patterns, check_write_grants, fold
 from jailbind.policy.tools import compile_tool
 from jailbind.policy.written import PolicyFile, ToolTable
 from jailbind.policy.written_profile import ProfileTable
@@ -56,6 +56,9 @@ class _Profiles:
             self._done[source] = self._build(name, source, asker, key)
             self._chain.pop()
         return self._done[source]
+
+    def built(self) -> list[Profile]:
+        return list(filter(None, self._done.values()))
 
     def _build(self, name: str, source: str, asker: Notes, key: str | None) -> Profile | None:
         table: ProfileTable | None
@@ -118,6 +121,8 @@ def assemble(written: PolicyFile, path: str | None, text: str, notes: Notes) -> 
         if table.profile is None and not here.has("profile"):
             here.add("profile", f"is missing; name one, such as {', '.join(sources.shipped_profiles())}")
         tools.append(compile_tool(intent, table, profile and everywhere.applied(profile), here))
+    for profile in profiles.built():
+        check_write_grants(everywhere.applied(profile), written.unprotect, notes.under("profiles", profile.name))
     if problems := notes.lines():
         raise PolicyError(problems)
     return Policy(

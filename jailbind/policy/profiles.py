@@ -1,6 +1,7 @@
 """Checking a profile's table, and folding it onto its parent. No I/O."""
 
 import dataclasses
+import os
 import re
 from typing import Any
 
@@ -11,7 +12,7 @@ from jailbind.policy import hosts, templates
 from jailbind.policy.parsing import Notes, suggestion
 from jailbind.policy.written import given
 from jailbind.policy.written_profile import ProfileTable
-from jailbind.workspace import patterns
+from jailbind.workspace import autorun, patterns, secrets
 
 _VARIABLE = re.compile(places.NAME).fullmatch
 _LARGEST_LIMIT = 1 << 31
@@ -104,6 +105,26 @@ def check_has_places(template: places.Template, key: str, profile: Profile, note
     for place, exists in (("scratch", profile.scratch), ("cache", profile.cache or profile.scratch)):
         if place in places.names(template) and not exists:
             notes.add(key, f"profile {profile.name!r} has no {{{place}}}; extend it with {place} = true")
+
+
+def check_write_grants(profile: Profile, unprotect: tuple[str, ...], notes: Notes) -> None:
+    """As far as names tell. What only the workspace or the host can tell is refused when the jail is built."""
+    for written in profile.write if not notes.has("write") else ():
+        path = os.path.normpath(written.removeprefix(f"{places.WORKSPACE}/"))
+        if secrets.enters_git(path) or secrets.is_protected_name(os.path.basename(path)):
+            notes.add("write", f"{written!r} is git's data or a policy, so no tool can change it; remove the grant")
+        elif path.startswith(("/", "~", "..")):
+            continue
+        elif secrets.secrecy(profile.hide, profile.reveal).hides(path):
+            notes.add("write", f"{written!r} is hidden; remove the grant, or name it under `reveal`")
+        elif (
+            (guard := autorun.by_name(path))
+            and guard.kind == "protected"
+            and not patterns.matcher(unprotect)(path, True)
+        ):
+            notes.add(
+                "write", f"{written!r} is protected, since {guard.run_by}; remove it, or name it under `unprotect`"
+            )
 
 
 def fold(name: str, table: ProfileTable, parent: Profile | None, notes: Notes) -> Profile:

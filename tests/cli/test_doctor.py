@@ -136,3 +136,16 @@ def test_function_tools_are_imported_in_a_jail(project):
     checks = by_name(project.cli("doctor", "--json", "--policy", policy).stdout)
     assert [checks[f"tool {name}"]["status"] for name in targets] == ["ok", "fail", "fail", "fail"]
     assert not (project.root / "__pycache__").exists()
+
+
+def test_the_read_only_tools_really_run_and_hidden_files_are_listed(project):
+    project.write("a.txt", "x")
+    project.git("init", "-q")
+    project.git("add", ".")
+    project.git("commit", "-qm", "First")
+    project.write(".env", "secret")
+    checks = by_name(project.cli("doctor", "--json").stdout)
+    assert {checks[f"tool {name}"]["detail"] for name in ("git_status", "git_log")} == {"ran under git"}
+    assert checks["hidden"]["detail"] == ".env: its name is that of a secret"
+    project.write(".git/index", "damaged")
+    assert by_name(project.cli("doctor", "--json").stdout)["tool git_status"]["status"] == "warn"

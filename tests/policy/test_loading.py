@@ -210,3 +210,14 @@ def test_a_damaged_remembered_policy_is_made_again(project):
     (entry,) = os.scandir(f"{state_dir()}/compiled")
     os.truncate(entry, entry.stat().st_size - 1)
     assert [tool.argv for tool in load_policy(str(project.root)).tools] == [tool.argv for tool in first.tools]
+
+
+@pytest.mark.parametrize(
+    ("grant", "opener"),
+    [(".git/hooks", None), ("{workspace}/.husky", 'unprotect = [".husky"]'), ("./.env", 'reveal = [".env"]')],
+)
+def test_a_write_grant_on_a_protected_path_is_a_load_error(project, grant, opener):
+    profile = f'profiles.p = {{ extends = "process", write = ["{grant}"] }}'
+    with pytest.raises(PolicyError, match=r"profiles\.p\.write"):
+        project.binder(profile)
+    project.binder(f"{opener}\n{profile}" if opener else profile.replace(grant, "out"))

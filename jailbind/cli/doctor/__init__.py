@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from jailbind.binder import Binder
 from jailbind.cli import options
+from jailbind.cli.doctor import builtins
 from jailbind.cli.doctor import host as doctor_host
 from jailbind.cli.doctor.host import Finding
 from jailbind.cli.doctor.jail import Trials, embedded_policy
@@ -62,7 +63,14 @@ def _in_jails(root: str, receipts: str | None, policy: Policy | None, tools: lis
         yield trials.read()
         yield trials.denial()
         yield trials.loopback()
-        yield from trials.tools(tools, chosen=bool(policy and policy.path))
+        chosen = bool(policy and policy.path)
+        yield from trials.tools([tool for tool in tools if not builtins.can_be_tried(tool)], chosen)
+        if policy:
+            with Binder(root, policy, log, pool=pool) as own_binder:
+                yield from builtins.tried(
+                    own_binder, list(filter(builtins.can_be_tried, tools)), trials.sample(), chosen
+                )
+                yield from builtins.hidden(own_binder)
 
 
 def _findings(args: argparse.Namespace) -> Iterator[Finding]:

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from jailbind.binder import Binder
+from jailbind.cli.doctor.builtins import cause
 from jailbind.cli.doctor.host import Finding
-from jailbind.cli.render import shorten
-from jailbind.cli.verdict import failure
 from jailbind.errors import ProgramMissing, Refusal
 from jailbind.fs.paths import beneath
 from jailbind.jail.facts import Site
@@ -63,10 +62,6 @@ def _harmless(profile: Profile) -> Profile:
     return dataclasses.replace(profile, name="doctor", read=read, write=(), workspace="direct", cache=False)
 
 
-def _cause(result: Result) -> str:
-    return shorten(result.stderr.strip().rpartition("\n")[2] or failure(result) or "no error", 200)
-
-
 class Trials:
     """`binder` has the embedded policy, so that a broken or hostile one cannot change the trials."""
 
@@ -78,11 +73,11 @@ class Trials:
         self._process, self._python = (load_profile(name, binder.policy)[0] for name in ("process", "python"))
 
     def _run(self, profile: Profile, argv: Sequence[str]) -> Result:
-        offline = dataclasses.replace(_harmless(profile), hosts=())
+        offline = dataclasses.replace(_harmless(profile), hosts=(), ports=())
         self._binder.policy = dataclasses.replace(self._binder.policy, profiles=(offline,))
         return self._binder.execute(offline.name, argv, timeout=_SECONDS)
 
-    def _sample(self) -> str | None:
+    def sample(self) -> str | None:
         """A file that a model could ask for."""
         paths = (f"{folder}/{name}" for folder, _, names in os.walk(self._root) for name in sorted(names))
         for path in itertools.islice(paths, _MOST_CANDIDATES):
@@ -95,7 +90,7 @@ class Trials:
         return None
 
     def read(self) -> Finding:
-        sample, kind = self._sample(), file_system(self._root)
+        sample, kind = self.sample(), file_system(self._root)
         result = self._run(self._process, ["head", "-c1", "--", sample] if sample else ["ls", "--", self._root])
         what = os.path.relpath(sample, self._root) if sample else "the listing"
         if result.ok:
@@ -104,7 +99,7 @@ class Trials:
             "Landlock's grants do not work on some shared file systems, such as WSL's Windows drives (9p) and "
             "Docker Desktop's bind mounts. Move the workspace to a Linux file system or a Docker volume"
         )
-        detail = f"a jail could not read {what} in {self._root}, on {kind}: {_cause(result)}"
+        detail = f"a jail could not read {what} in {self._root}, on {kind}: {cause(result)}"
         return Finding("fail", "workspace", detail, remedy if result.outcome == "exited" else None)
 
     def denial(self) -> Finding:
@@ -116,7 +111,7 @@ class Trials:
         if result.exit_code == 1 and not result.stdout and "Permission denied" in result.stderr:
             return Finding("ok", "denial", "a jail could not read a file that it was not granted")
         if not result.stdout:
-            return Finding("fail", "denial", f"the trial did not run: {_cause(result)}")
+            return Finding("fail", "denial", f"the trial did not run: {cause(result)}")
         detail = f"a jail read a file that it was not granted, on {file_system(path)}"
         return Finding("fail", "denial", detail, "run no tool on this host, and report this as a fault in jailbind")
 
@@ -125,7 +120,7 @@ class Trials:
         if result.ok:
             return Finding("ok", "loopback", "a jail connected to a server of its own")
         remedy = "tests that start a server will fail; this needs the listener, Yama below 2, and `lo` up"
-        return Finding("warn", "loopback", f"a jail could not reach a server of its own: {_cause(result)}", remedy)
+        return Finding("warn", "loopback", f"a jail could not reach a server of its own: {cause(result)}", remedy)
 
     def _site(self, confinement: Confinement) -> Site:
         workspace = self._binder.workspace
@@ -149,7 +144,7 @@ class Trials:
         if tool.function:
             result = self._run(tool.profile, [site.program, "-c", _FIND_FUNCTION, tool.function, site.cwd])
             if not result.ok:
-                return f"{tool.function} cannot be imported: {_cause(result)}", "correct the tool's function or cwd"
+                return f"{tool.function} cannot be imported: {cause(result)}", "correct the tool's function or cwd"
         if module is None:
             return site.program, None
         result = self._run(tool.profile, [site.program, "-c", _FIND_MODULE, module, site.cwd])
@@ -158,12 +153,15 @@ class Trials:
         if result.exit_code == _ABSENT:
             remedy = f"{site.program} -m pip install {module}, or make a .venv in the workspace that has it"
             return f"{site.program} has no {module}", remedy
-        return f"{site.program} does not start: {_cause(result)}", 'give its profile extends = "python"'
+        return f"{site.program} does not start: {cause(result)}", 'give its profile extends = "python"'
 
     def tools(self, tools: Sequence[Tool], chosen: bool) -> Iterator[Finding]:
         """`chosen` is false for the embedded policy, whose tools not every project needs."""
         seen: dict[object, tuple[str, str | None]] = {}
         for tool in tools:
+            if tool.mutating and (tool.builtin or tool.writes):
+                yield Finding("ok", f"tool {tool.intent}", "jailbind itself makes the change")
+                continue
             module, held = _module_of(tool), tool.confinement
             bare = tool.bare and tool.bare[0].program
             key = held.profile, held.program, held.cwd, held.sha256, module, tool.function, bare
