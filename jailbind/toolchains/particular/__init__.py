@@ -1,0 +1,1 @@
+"""What a toolchain's file cannot say. Each module has `find(definition, search) -> Supply | None`."""

@@ -1,0 +1,135 @@
+"""The project's environment, else the active one, else the Python that a shell would run."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from jailbind.fs.files import read_small
+from jailbind.fs.paths import ancestors, beneath, lies_under, real_path
+from jailbind.jail import places
+from jailbind.jail.facts import Supply
+from jailbind.jail.grants import SYSTEM
+from jailbind.toolchains import executables, managers, prefixes, resolver, support
+from jailbind.toolchains.definitions import Definition
+from jailbind.toolchains.particular import environments
+from jailbind.toolchains.search import Search
+
+_NAME = re.compile(r"(?:python|pypy)[\d.]*t?")
+_PYTEST_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+_PYTEST_SECTION = re.compile(r"^\s*\[(tool[.:])?pytest\b", re.MULTILINE)
+
+
+def _without_packages(real: str, search: Search) -> list[str]:
+    """An interpreter and its standard library, without what has been installed into it."""
+    prefix = prefixes.of(real)
+    libraries = ("lib*/*.so", "lib*/*.so.*", "lib*/python[23]*/*", "lib*/pypy*/*", "lib*/tcl*", "lib*/tk*")
+    data = ("include/python*", "share/terminfo", "share/zoneinfo", *prefixes.CERTIFICATES)
+    found = prefixes.parts(prefix, search, *libraries, *data) + prefixes.managed_libraries(prefix, search)
+    return [real, *(path for path in found if not path.endswith("/site-packages"))]
+
+
+def _base(definition: Definition, program: str, search: Search, trusted: bool) -> list[str] | None:
+    """What an interpreter needs, if `program` leads to one. A link in the workspace could lead anywhere."""
+    real, prefix = real_path(program), prefixes.of(program)
+    if not (_NAME.fullmatch(os.path.basename(real)) and search.matching(prefix, *definition.program.landmarks)):
+        return None
+    if beneath(real, search.workspace) or lies_under(real, SYSTEM):
+        return []
+    if not (trusted or environments.belongs(prefix, search)):
+        versions = managers.installed(definition.versions, definition.program.names, search)
+        if not any(prefixes.of(path) == prefix for _, path in versions) or search.exists(f"{prefix}/conda-meta"):
+            return _without_packages(real, search)
+    return prefixes.installation(prefix, search, definition.program.own)
+
+
+def _needs(definition: Definition, program: str, search: Search, trusted: bool) -> list[str] | None:
+    """The same, with the virtual environment that `program` is in. `trusted`: the workspace did not choose it."""
+    prefix = os.path.dirname(os.path.dirname(program))
+    if not environments.is_virtual(prefix, search):
+        return _base(definition, program, search, trusted)
+    if not (trusted or environments.belongs(real_path(prefix), search)):
+        environments.pass_over("A version file or a script", search)
+        return None
+    bases = [program]
+    # An environment that was made with --copies names its interpreter only here.
+    if folder := re.search(r"^home[ \t]*=[ \t]*(/.*)", search.text(f"{prefix}/pyvenv.cfg"), re.MULTILINE):
+        bases += [os.path.join(folder[1].strip(), name) for name in ("python3", "python")]
+    for base in bases:
+        if (found := _base(definition, base, search, not beneath(real_path(prefix), search.workspace))) is not None:
+            return found + prefixes.installation(real_path(prefix), search, ("pyvenv.cfg", "lib/python[23]*"))
+    return None
+
+
+def _for_script(definition: Definition, search: Search, bin_folder: str) -> Supply:
+    """A script may belong to another environment than the project's, as those that pipx installs do."""
+    name = search.program
+    found = [name] if "/" in name else [f"{bin_folder}/{name}", *search.on_path(name)]
+    for script in filter(search.is_program, found):
+        if not managers.is_shim(script):
+            interpreter = executables.interpreter_of(script)
+            read = _needs(definition, interpreter, search, bool(search.operators(script))) if interpreter else None
+            return Supply() if read is None else Supply(read=tuple(read), programs={name: script})
+    return Supply()
+
+
+def _choose(definition: Definition, search: Search) -> Iterator[tuple[str, bool]]:
+    """Each interpreter, best first, and whether the operator alone chose it."""
+    name = os.path.basename(search.program)
+    if _NAME.fullmatch(name) and "/" in search.program:
+        yield search.program, bool(search.operators(search.program))
+    exact = [name] if _NAME.fullmatch(name) and name not in definition.program.names else []
+    for names in (exact, definition.program.names) if exact else (definition.program.names,):
+        own = (f"{prefix}/bin/{exact[0] if names is exact else 'python'}" for prefix in environments.of_project(search))
+        yield from ((program, False) for program in own if search.is_program(program))
+        # A version file in the workspace can name one of pyenv's virtual environments.
+        yield from ((program, False) for program in managers.candidates(definition, names, search))
+
+
+def _pytest_limit(search: Search) -> Supply:
+    """Without a configuration of its own, pytest takes one from above, and lists each folder from there down."""
+    own = filter(search.exists, search.nearby(*_PYTEST_FILES))
+    if any("pytest" in os.path.basename(file) or _PYTEST_SECTION.search(search.text(file)) for file in own):
+        return Supply()
+    above = list(ancestors(os.path.dirname(search.workspace)))
+    if not any(search.exists(f"{folder}/{name}") for folder in above for name in (*_PYTEST_FILES, "setup.py")):
+        return Supply()
+    if any(search.exists(f"{folder}/conftest.py") for folder in above):
+        search.notes.append("A conftest.py above the workspace cannot be read, so pytest does not load it.")
+    return Supply(leading={"PYTEST_ADDOPTS": places.parse('"--confcutdir={workspace}"')})
+
+
+def _has_editable_install(prefix: str, search: Search) -> bool:
+    sites = search.matching(prefix, "lib*/python*/site-packages")
+    sites += search.matching(search.folder("user"), "lib/python*/site-packages")
+    files = (file for site in sites for file in search.matching(site, "*.pth"))
+    return any("editable" in os.path.basename(file) or re.search(r"(?m)^[/.]", search.text(file)) for file in files)
+
+
+def _startup(search: Search) -> Supply:
+    """Makes Python import the project from the copy that it runs in. Nothing is added where it would anyway."""
+    startup = read_small(os.path.join(os.path.dirname(__file__), "python_startup.py")) or b""
+    folder = support.furnish(search, {"sitecustomize.py": startup})
+    env = {"JAILBIND_WORKSPACE": search.workspace, "JAILBIND_COPY": places.parse("{workspace}")}
+    return Supply(support=(folder,), env=env, leading={"PYTHONPATH": folder})
+
+
+def find(definition: Definition, search: Search) -> Supply | None:
+    for program, trusted in _choose(definition, search):
+        if (read := _needs(definition, program, search, trusted)) is not None:
+            break
+    else:
+        return None
+    bin_folder = os.path.dirname(program)
+    prefix, further = os.path.dirname(bin_folder), environments.further(search)
+    for other in further:
+        read += _needs(definition, f"{other}/bin/python", search, False) or []
+    chosen = Supply(
+        bins=(bin_folder,),
+        read=(*read, *prefixes.parts("/etc", search, "python3*")),
+        env={"VIRTUAL_ENV": prefix} if environments.is_virtual(prefix, search) else {},
+        programs={"python": program, "python3": program},
+    )
+    found = [_for_script(definition, search, bin_folder), chosen, _pytest_limit(search)]
+    if any(_has_editable_install(each, search) for each in (prefix, *further)):
+        found.append(_startup(search))
+    return resolver.merged(*found)
