@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import shlex
+from collections.abc import Iterator
 
 from jailbind.cli import options
 from jailbind.cli.render import emit_json, say
@@ -31,41 +33,51 @@ def _write(path: str, text: str, force: bool) -> None:
         raise JailbindError(f"{path} already exists; pass --force to replace it, or run `jailbind trust`") from None
 
 
-def _notes(chosen: starter.Starter, kinds: list[str], workspace: Workspace) -> list[str]:
-    notes = [chosen.caveat] if chosen.caveat else []
-    if not kinds:
-        notes.append(f"no kind of project was recognised, so it is taken for {chosen.kind}; --kind chooses another")
-    elif len(kinds) > 1:
-        notes.append(f"it could also be {' or '.join(kinds[1:])}; --force --kind chooses another")
-    if chosen.folder:
-        folder = os.path.join(workspace.root, chosen.folder)
-        if any(beneath(folder, own) for own in workspace.protected):
-            notes.append(
-                f"install_dependencies will be refused, because jailbind itself runs from {chosen.folder}; "
+def _installing(chosen: starter.Starter, workspace: Workspace) -> Iterator[str]:
+    for name, profile in chosen.further_tables()["profiles"].items():
+        folders = " and ".join(profile["write"])
+        paths = [os.path.join(workspace.root, folder) for folder in profile["write"]]
+        if any(beneath(path, own) for path in paths for own in workspace.protected):
+            yield (
+                f"{name}_dependencies will be refused, because jailbind itself runs from {folders}; "
                 "install jailbind outside it (with pipx, say)"
             )
         else:
-            notes.append(
-                f"install_dependencies writes only to {chosen.folder}, and can fetch nothing until you fill in "
-                "`hosts` under [profiles.install] and run `jailbind trust`"
+            yield (
+                f"{name}_dependencies writes only to {folders}, and can fetch nothing until you fill in "
+                f"`hosts` under [profiles.{name}] and run `jailbind trust`"
             )
-    return notes
+
+
+def _notes(chosen: starter.Starter, workspace: Workspace) -> list[str]:
+    notes = [recipe.caveat for _, recipe in chosen.tests if recipe.caveat]
+    if not chosen.recognised:
+        notes.append(
+            "no kind of project was recognised, so run_unit_tests runs pytest; "
+            "choose another with --force --kind, or edit its argv and run `jailbind trust`"
+        )
+    elif others := chosen.other_kinds():
+        notes.append(f"it could also be {' or '.join(others)}; --force --kind chooses another")
+    return [*notes, *_installing(chosen, workspace)]
 
 
 def run(args: argparse.Namespace) -> int:
     workspace = Workspace(args.workspace)
-    kinds = [args.kind] if args.kind else starter.kinds_of(workspace.root)
-    chosen = starter.starter_for(workspace.root, kinds[0] if kinds else "python")
-    path, text = os.path.join(workspace.root, sources.POLICY_NAME), starter.policy_text(chosen)
+    chosen = starter.Starter(workspace.root, args.kind)
+    path, text = os.path.join(workspace.root, sources.POLICY_NAME), chosen.written_text()
     policy = load_text(path, text)
     _write(path, text, args.force)
     trust.record(path, text, policy.sha256)
-    notes = _notes(chosen, kinds, workspace)
+    kinds, notes = list(dict.fromkeys(suite.kind for suite in chosen.suites)), _notes(chosen, workspace)
     if args.json:
         tools = {tool.intent: tool.id for tool in policy.tools}
-        emit_json({"path": path, "kind": chosen.kind, "trusted": True, "tools": tools, "notes": notes})
+        emit_json({"path": path, "kind": kinds[0], "kinds": kinds, "trusted": True, "tools": tools, "notes": notes})
         return 0
-    say(f"wrote {path} for a {chosen.kind} project, and trusted it", "green")
+    described = f" for a {' and '.join(kinds)} project" if chosen.recognised else ""
+    say(f"wrote {path}{described}, and trusted it", "green")
+    for suite, recipe in chosen.tests:
+        place = "" if suite.folder == "." else f" in {suite.folder}"
+        say(f"run_unit_tests runs `{shlex.join(starter.bare(recipe))}`{place}")
     for note in notes:
         say(note)
     say("next: `jailbind table` shows it, and `jailbind call run_unit_tests` tries it")

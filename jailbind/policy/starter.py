@@ -1,202 +1,180 @@
-"""The policy that `jailbind init` writes: the default one, with the commands that suit a kind of project.
+"""The default policy, with the commands that suit a project: what `jailbind init` writes, and the embedded one.
 
-The project's files only choose among the commands here. None of their text reaches the policy, which is trusted.
+The commands are the toolchains' own recipes. No text of the project's reaches the policy, which is trusted.
 """
 
-import json
 import os
 import re
-import tomllib
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
-from jailbind.fs.files import read_small
+from jailbind.fs.remembered import remembered
 from jailbind.policy import sources
+from jailbind.toolchains.definitions import Recipe, shipped
+from jailbind.toolchains.recognise import Project, Suite
 
-INSTALL_ID = 11
-Words = list[str | list[str]]
-
-_PYTHON_INSTALL = """\
-import glob, os, subprocess, sys, venv
-try:
-    import tomllib
-except ImportError:
-    from pip._vendor import tomli as tomllib
-folder = sys.argv[1]
-python = folder + "/bin/python"
-if not os.path.exists(python):
-    venv.create(folder, symlinks=True)
-if not os.path.exists(folder + "/bin/pip3"):
-    subprocess.check_call([python, "-m", "ensurepip"])
-wanted = ["pytest"] + ["--requirement=" + name for name in sorted(glob.glob("requirements*.txt"))]
-if os.path.exists("pyproject.toml"):
-    written = tomllib.load(open("pyproject.toml", "rb"))
-    project = written.get("project", dict())
-    wanted += project.get("dependencies", [])
-    for groups in (project.get("optional-dependencies", dict()), written.get("dependency-groups", dict())):
-        wanted += [one for name in ("test", "tests", "dev") for one in groups.get(name, []) if isinstance(one, str)]
-# Building the project itself would write in its tree, so a src folder is only put on the path.
-for site in glob.glob(folder + "/lib/*/site-packages") if os.path.isdir("src") else ():
-    print(os.path.abspath("src"), file=open(site + "/project-src.pth", "w"), flush=True)
-sys.exit(subprocess.call([python, "-m", "pip", "install", *wanted]))
-"""
-# Maven takes a proxy only from its settings.
-_MAVEN_INSTALL = """\
-login=${https_proxy#*://}; address=${login#*@}; login=${login%@*}
-echo "<settings><proxies><proxy><host>${address%:*}</host><port>${address##*:}</port>
-<username>${login%:*}</username><password>${login#*:}</password></proxy></proxies></settings>" >"$TMPDIR/proxy.xml"
-exec mvn -B -s "$TMPDIR/proxy.xml" dependency:go-offline
-"""
+Table = dict[str, Any]
+KINDS = tuple(dict.fromkeys(Suite(definition).kind for definition in shipped().values() if definition.markers))
+_TESTS_ID, _INSTALL_ID, _LINT_ID, _FORMAT_ID = 3, 11, 16, 17
+# Those of a project's further languages. Ids from 20 on are the operator's, so these stay well clear of the first.
+_FURTHER_IDS = 1000
+_WORD = {"type": "string", "max_length": 1000, "optional": True}
+_PATH = {"type": "path", "access": "name", "exists": True, "default": ".", "description": "Only this file or folder."}
+_HOSTS = '# Your registry and the hosts that it serves files from, each as "name:port". Until then nothing is fetched.'
 
 
-class Starter(NamedTuple):
-    kind: str
-    # None leaves the default's command as it is.
-    test: Words | None = None
-    selector: str | None = None
-    # The folder that holds the project's dependencies, and the command that fills it.
-    folder: str | None = None
-    install: Words | None = None
-    caveat: str | None = None
+def _flat(argv: Sequence[str | Sequence[str]]) -> list[str]:
+    return [word for entry in argv for word in ([entry] if isinstance(entry, str) else entry)]
 
 
-class _Files:
-    def __init__(self, root: str) -> None:
-        self._root = root
-
-    def has(self, *names: str) -> bool:
-        return any(os.path.exists(os.path.join(self._root, name)) for name in names)
-
-    def read(self, *names: str) -> bytes:
-        return b"\n".join(read_small(os.path.join(self._root, name)) or b"" for name in names)
-
-
-def _python(files: _Files) -> Starter:
-    folder = next((name for name in (".venv", "venv", "env") if files.has(f"{name}/pyvenv.cfg")), ".venv")
-    return Starter("python", folder=folder, install=["python", "-I", "-c", _PYTHON_INSTALL, folder])
-
-
-def _node(files: _Files) -> Starter:
-    install: Words = ["npm", "ci"] if files.has("package-lock.json") else ["npm", "install", "--no-save"]
-    if files.has("pnpm-lock.yaml"):
-        install = ["pnpm", "install", "--frozen-lockfile", "--store-dir", "{cache}/pnpm"]
-    elif files.has("yarn.lock"):
-        install = ["yarn", "install", "--frozen-lockfile"]
-    selector = "A test file, or whatever else the test script takes."
-    if files.has(".pnp.cjs"):
-        # Plug'n'Play has no node_modules, and only yarn can run its scripts.
-        return Starter("node", ["yarn", "test", "{selector}"], selector)
-    return Starter("node", ["npm", "test", ["--", "{selector}"]], selector, "node_modules", install)
+def _arguments(recipe: Recipe, folder: str) -> Table:
+    selector = {"description": recipe.selector} if isinstance(recipe.selector, str) else recipe.selector
+    selectors = recipe.selectors or {"description": "Several selectors, to run together."}
+    known: dict[str, Table] = {
+        "selector": {**_WORD, **selector},
+        "selectors": {**_WORD, "type": "list", "items": "string", "max_items": 100, **selectors},
+        "keyword": {**_WORD, "description": "Only the tests whose names match this."},
+        "path": _PATH if folder == "." else {**_PATH, "default": folder, "within": [folder]},
+    }
+    used = {name: keys for name, keys in known.items() if any(f"{{{name}}}" in word for word in _flat(recipe.argv))}
+    return {
+        name: {key: value for key, value in keys.items() if key != "optional" or "default" not in keys}
+        for name, keys in used.items()
+    }
 
 
-def _rust(files: _Files) -> Starter:
-    test: Words = ["cargo", "test", "--workspace", "{selector}"]
-    return Starter("rust", test, "Part of a test's name.", ".cargo-home", ["cargo", "fetch", "--locked"])
+def bare(recipe: Recipe) -> list[str]:
+    """The command of a call that gives no argument."""
+    defaults = {f"{{{name}}}": keys.get("default", []) for name, keys in _arguments(recipe, ".").items()}
+    words: list[str] = []
+    for entry in recipe.argv:
+        if isinstance(entry, str) and entry in defaults:
+            words += _flat([defaults[entry]])
+        elif not any(name in word for name in defaults for word in _flat([entry])):
+            words += _flat([entry])
+    return words
 
 
-def _go(files: _Files) -> Starter:
-    # `./...` stops at the edge of a module.
-    packages = "./..." if files.has("go.mod") else "work"
-    test: Words = ["go", "test", packages, "-run={selector}"]
-    return Starter("go", test, "A regular expression for test names.", ".gomodcache", ["go", "mod", "download"])
+def _tool(number: int, description: str, profile: str, recipe: Recipe, suite: Suite, **more: object) -> Table:
+    table = {"id": number, "description": description, "profile": profile, "argv": list(recipe.argv), "timeout": 600}
+    place = {} if suite.folder == "." else {"cwd": suite.folder}
+    arguments = _arguments(recipe, suite.folder)
+    return {**table, **place, **more, **({"args": arguments} if arguments else {})}
 
 
-def _jvm(files: _Files) -> Starter:
-    if not files.has("pom.xml") and files.has(*_GRADLE_FILES):
-        caveat = "Gradle needs UDP, which no jail has, so run_unit_tests will fail until it is given another command"
-        return Starter("jvm", ["gradle", "--offline", "--no-daemon", "test"], caveat=caveat)
-    # A module that lacks the chosen test is not a failure.
-    test: Words = ["mvn", "-B", "-o", "test", ["-Dtest={selector}", "-Dsurefire.failIfNoSpecifiedTests=false"]]
-    return Starter("jvm", test, "A test class, or Class#method.", ".m2/repository", ["sh", "-ec", _MAVEN_INSTALL])
+def _label(suite: Suite) -> str:
+    return suite.definition.name + ("" if suite.folder == "." else f" in {suite.folder}")
 
 
-def _cc(files: _Files) -> Starter:
-    makefile = files.read(*_MAKEFILES)
-    target = "test" if re.search(rb"^test[ \t]*:", makefile, re.MULTILINE) else "check"
-    if re.search(rb"^(?:test|check)[ \t]*:", makefile, re.MULTILINE):
-        return Starter("cc", ["make", target])
-    if files.has("CMakeLists.txt"):
-        script = "cmake -S . -B build; cmake --build build --parallel $(nproc); cd build; ctest --output-on-failure"
-    elif files.has("meson.build"):
-        script = "[ -d builddir ] || meson setup builddir; meson test -C builddir --print-errorlogs"
-    elif files.has("configure", "configure.ac"):
-        script = "[ -x configure ] || autoreconf -i; ./configure; make check"
-    else:
-        return Starter("cc", ["make", target], caveat="no `test` or `check` target was seen; check run_unit_tests")
-    return Starter("cc", ["sh", "-ec", script])
+def _every_suite(suites: Sequence[tuple[Suite, Recipe]]) -> list[str]:
+    """One command that runs them all, and fails if any does."""
+    import shlex
+
+    lines = []
+    for suite, recipe in suites:
+        bins = "".join(f"$PWD/{folder}:" for folder in suite.definition.project_bins)
+        run = f'cd {suite.folder} && PATH="{bins}$PATH" && {shlex.join(bare(recipe))}'
+        lines.append(f"echo '== {_label(suite)}'; ({run}) || failed=1")
+    return ["sh", "-c", "\n".join([*lines, 'exit "${failed:-0}"'])]
 
 
-_GRADLE_FILES = ("build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts")
-_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
-_PYTHON_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "Pipfile", "tox.ini", "pytest.ini")
-# In order of precedence: projects of any kind keep a package.json for their tooling, or a Makefile for shortcuts.
-KINDS: Mapping[str, tuple[tuple[str, ...], Callable[[_Files], Starter]]] = {
-    "python": (_PYTHON_FILES, _python),
-    "rust": (("Cargo.toml",), _rust),
-    "go": (("go.mod", "go.work"), _go),
-    "jvm": (("pom.xml", *_GRADLE_FILES), _jvm),
-    "node": (("package.json",), _node),
-    "cc": (("CMakeLists.txt", "meson.build", "configure", "configure.ac", *_MAKEFILES), _cc),
-}
+class Starter:
+    def __init__(self, root: str, kind: str | None = None) -> None:
+        self._project = project = Project(root)
+        found = project.suites()
+        if kind:
+            named = [suite for suite in (*found, *project.possible()) if suite.kind == kind]
+            by_rank = sorted(shipped().values(), key=lambda definition: definition.rank)
+            found = named[:1] or [Suite(one) for one in by_rank if one.markers and Suite(one).kind == kind][:1]
+        self.recognised = bool(found)
+        self.suites = found or [Suite(shipped()["python"])]
+        self.tests = [(suite, recipe) for suite in self.suites if (recipe := project.recipe(suite, "test"))]
+        # A Makefile may call any of the languages that the project has files of.
+        helpers = project.possible() if self.suites[0].definition.alone and not kind else []
+        self._kinds = list(dict.fromkeys(suite.kind for suite in (*self.suites, *helpers)))
+
+    def other_kinds(self) -> list[str]:
+        """Those that the project has a marker of, and whose tests are not run."""
+        chosen = {suite.kind for suite in self.suites}
+        return list(dict.fromkeys(suite.kind for suite in self._project.possible() if suite.kind not in chosen))
+
+    def _name(self, index: int) -> str:
+        suite = self.suites[index]
+        is_unique = sum(other.definition is suite.definition for other in self.suites) == 1
+        name = suite.definition.name if is_unique else re.sub(r"\W", "_", os.path.basename(suite.folder))[:30]
+        taken = name == "unit" or any(name == self._name(earlier) for earlier in range(index))
+        return f"{name}_{index}" if taken else name
+
+    def _test_tables(self) -> Table:
+        further = {"toolchains": self._kinds[1:]} if self._kinds[1:] else {}
+        profiles = {"tests": {"extends": self._kinds[0], **further, "workspace": "copy"}}
+        suite, recipe = self.tests[0]
+        if len(self.tests) == 1:
+            tools = {"run_unit_tests": _tool(_TESTS_ID, "Run the repository's tests.", "tests", recipe, suite)}
+            return {"tools": tools, "profiles": profiles}
+        description = f"Run all of the repository's tests: {', '.join(_label(one) for one, _ in self.tests)}."
+        if suite.folder == "." and _arguments(recipe, "."):
+            description += f" With any argument, only those of {_label(suite)}."
+            whole = _tool(_TESTS_ID, description, "tests", recipe, suite, bare_argv=_every_suite(self.tests))
+        else:
+            whole = _tool(_TESTS_ID, description, "tests", Recipe(_every_suite(self.tests)), Suite(suite.definition))
+        tools = {"run_unit_tests": whole}
+        for index, (suite, recipe) in enumerate(self.tests):
+            only = f"Run only the tests of {_label(suite)}."
+            tools[f"run_{self._name(index)}_tests"] = _tool(_FURTHER_IDS + 10 * index, only, "tests", recipe, suite)
+        return {"tools": tools, "profiles": profiles}
+
+    def _jobs(self, job: str) -> list[tuple[str, int, Suite, Recipe]]:
+        """Each suite that has such a command, with a part for its name and a base for its id. The first has neither."""
+        found = [(at, suite, self._project.recipe(suite, job)) for at, suite in enumerate(self.suites)]
+        having = [(at, suite, recipe) for at, suite, recipe in found if recipe]
+        return [
+            (f"_{self._name(at)}", _FURTHER_IDS + 10 * at, suite, recipe) if count else ("", 0, suite, recipe)
+            for count, (at, suite, recipe) in enumerate(having)
+        ]
+
+    def further_tables(self) -> Table:
+        """The tools that only a written policy has."""
+        tools, profiles = {}, {}
+        for part, base, suite, recipe in self._jobs("lint"):
+            description = f"Check the code ({_label(suite)}) with the project's linter. It changes nothing."
+            tools[f"lint{part}_code"] = _tool(base + 1 if base else _LINT_ID, description, "tests", recipe, suite)
+        for part, base, suite, recipe in self._jobs("format"):
+            description = f"Format the code ({_label(suite)}). A person must approve the changes."
+            number = base + 2 if base else _FORMAT_ID
+            tools[f"format{part}_code"] = _tool(number, description, "tests", recipe, suite, mutating=True)
+        for part, base, suite, recipe in self._jobs("install"):
+            folder = self._project.environment(suite, recipe.folder) if recipe.folder else ""
+            recipe = recipe._replace(argv=[folder if word == "{folder}" else word for word in recipe.argv])
+            description = f"Install the dependencies that the project declares ({_label(suite)}). A person must approve each run."
+            number, profile = base + 3 if base else _INSTALL_ID, f"install{part}"
+            tools[f"install{part}_dependencies"] = _tool(number, description, profile, recipe, suite, timeout=1800, mutating=True)
+            write = [os.path.normpath(f"{suite.folder}/{name.format(folder=folder)}") for name in recipe.write]
+            profiles[profile] = {"extends": suite.kind, "workspace": "direct", "write": write, "hosts": []}
+        return {"tools": tools, "profiles": profiles}
+
+    def _with_tests(self) -> str:
+        import tomllib
+
+        text, tables = sources.read(sources.default_path()), self._test_tables()
+        default = tomllib.loads(text)
+        if all(default[group].get(name) == table for group in tables for name, table in tables[group].items()):
+            return text
+        # The text of one table runs from its header to the next blank line.
+        rest = re.sub(r"(?m)^\[(?:tools\.run_unit_tests|profiles\.tests)\b.*\n(?:.+\n)*\n?", "", text)
+        return rest + _written(tables)
+
+    def embedded_text(self) -> str:
+        """No tool is added that writes or reaches a host, so this needs no trust."""
+        choice = repr((self._kinds, [(suite.definition.name, suite.folder, recipe.argv) for suite, recipe in self.tests]))
+        return remembered("default", choice, self._with_tests)
+
+    def written_text(self) -> str:
+        return self._with_tests() + _written(self.further_tables()).replace("\nhosts = []", f"\n{_HOSTS}\nhosts = []")
 
 
-def kinds_of(root: str) -> list[str]:
-    """Each kind that the project could be, likeliest first."""
-    files = _Files(root)
-    kinds = [kind for kind, (marks, _) in KINDS.items() if files.has(*marks)]
-    # Other projects keep a pyproject.toml or a requirements.txt for their linters and documentation.
-    is_package = re.search(rb"^\[(?:project|build-system|tool\.(?:poetry|pytest))", files.read("pyproject.toml"), re.M)
-    if not (is_package or files.has("setup.py", "pytest.ini", "conftest.py", "tests/conftest.py", "manage.py")):
-        kinds.sort(key=lambda kind: {"python": 1, "cc": 2}.get(kind, 0))
-    return kinds
+def _written(tables: Table) -> str:
+    import tomli_w
 
-
-def starter_for(root: str, kind: str) -> Starter:
-    return KINDS[kind][1](_Files(root))
-
-
-def _spelled(words: Words) -> str:
-    spelled = (f"'''\n{word}'''" if "\n" in word else json.dumps(word) for word in words)
-    return f"[{', '.join(spelled)}]"
-
-
-def _replace_table(text: str, name: str, change: Callable[[str], str]) -> str:
-    """The text of one table runs from its header to the next blank line."""
-    return re.sub(rf"(?m)^\[{re.escape(name)}\]\n(?:.+\n)*\n?", lambda found: change(found[0]), text, count=1)
-
-
-def _with_key(table: str, key: str, value: str) -> str:
-    return re.sub(rf"(?m)^{key} = .*\n(?:[ \]].*\n)*", lambda _: f"{key} = {value}\n", table, count=1)
-
-
-def _install_tables(starter: Starter, install: Words) -> str:
-    return f"""
-[tools.install_dependencies]
-id = {INSTALL_ID}
-description = "Install the dependencies that the project declares. A person must approve each run."
-profile = "install"
-argv = {_spelled(install)}
-timeout = 1800
-mutating = true
-
-[profiles.install]
-extends = "{starter.kind}"
-workspace = "direct"
-write = ["{starter.folder}"]
-# Your registry and the hosts that it serves files from, each as "name:port". Until then nothing can be fetched.
-hosts = []
-"""
-
-
-def policy_text(starter: Starter) -> str:
-    text = sources.read(sources.default_path())
-    if test := starter.test:
-        selector = tomllib.loads(text)["tools"]["run_unit_tests"]["args"]["selector"]["description"]
-
-        def describe(table: str) -> str:
-            return table.replace(selector, starter.selector) if starter.selector else ""
-
-        text = _replace_table(text, "tools.run_unit_tests", lambda table: _with_key(table, "argv", _spelled(test)))
-        text = _replace_table(text, "tools.run_unit_tests.args", describe)
-        text = _replace_table(text, "profiles.tests", lambda table: _with_key(table, "extends", f'"{starter.kind}"'))
-    return text + _install_tables(starter, starter.install) if starter.install else text
+    groups = {name: group for name, group in tables.items() if group}
+    return "\n" + tomli_w.dumps(groups, multiline_strings=True, indent=2) if groups else ""

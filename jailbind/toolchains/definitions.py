@@ -85,7 +85,7 @@ class Recipe(NamedTuple):
     # An argument's description, or its keys.
     selector: str | Mapping[str, Any] = ""
     selectors: Mapping[str, Any] = _NONE
-    # For installing. "{folder}" is the first of `folder` that holds a pyvenv.cfg or the like, or else the first.
+    # For installing. "{folder}" is the first of `folder` that the project has, or else the first.
     write: Sequence[str] = ()
     folder: Sequence[str] = ()
     caveat: str = ""
@@ -124,6 +124,10 @@ class Definition(NamedTuple):
     # Signs that a project may be of this kind, and that it surely is. Without `evidence`, a marker is enough.
     markers: Sequence[str] = ()
     evidence: Sequence[str] = ()
+    # The markers that make a subfolder a project of its own, if not all do.
+    manifests: Sequence[str] = ()
+    # It counts only in a project of no other kind.
+    alone: bool = False
     signs: Mapping[str, Sequence[str]] = _NONE
     # The lowest comes first in a project of several kinds.
     rank: int = 100

@@ -84,7 +84,7 @@ def _above(names: Sequence[str], search: Search) -> list[str]:
                 continue
             if support.holds_credential(search.text(path)):
                 name = os.path.relpath(path, search.workspace)
-                search.notes.append(f"{name} cannot be read, because it seems to hold a credential.")
+                search.notes.append(f"{name} cannot be read, because it seems to hold a credential")
             else:
                 found.append(path)
     return found

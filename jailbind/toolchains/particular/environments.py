@@ -49,7 +49,7 @@ def belongs(prefix: str, search: Search) -> bool:
 def pass_over(pointer: str, search: Search) -> None:
     note = (
         f"{pointer} leads to a Python environment outside the workspace, which was not used. "
-        "If it is this project's, activate it before starting jailbind, or add its folder to the profile's `system`."
+        "If it is this project's, activate it before starting jailbind, or add its folder to the profile's `system`"
     )
     search.notes += [] if note in search.notes else [note]
 
@@ -60,7 +60,7 @@ def _pointed_at(search: Search) -> Iterator[tuple[str, str]]:
         yield os.path.join(search.workspace, chosen), "UV_PROJECT_ENVIRONMENT"
     yield from ((path, os.path.relpath(path, search.workspace)) for path in search.nearby(*_OWN))
     yield search.folder("VIRTUAL_ENV"), "VIRTUAL_ENV"
-    yield from ((path, "The project's path") for path in _kept_for_project(search))
+    yield from ((path, "the project's path") for path in _kept_for_project(search))
     # conda activates `base` in every shell, so that says less than the project's own file does.
     if os.environ.get("CONDA_DEFAULT_ENV") != "base":
         yield search.folder("CONDA_PREFIX"), "CONDA_PREFIX"

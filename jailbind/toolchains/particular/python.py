@@ -48,7 +48,7 @@ def _needs(definition: Definition, program: str, search: Search, trusted: bool) 
     if not environments.is_virtual(prefix, search):
         return _base(definition, program, search, trusted)
     if not (trusted or environments.belongs(real_path(prefix), search)):
-        environments.pass_over("A version file or a script", search)
+        environments.pass_over("a version file or a script", search)
         return None
     bases = [program]
     # An environment that was made with --copies names its interpreter only here.
@@ -94,7 +94,7 @@ def _pytest_limit(search: Search) -> Supply:
     if not any(search.exists(f"{folder}/{name}") for folder in above for name in (*_PYTEST_FILES, "setup.py")):
         return Supply()
     if any(search.exists(f"{folder}/conftest.py") for folder in above):
-        search.notes.append("A conftest.py above the workspace cannot be read, so pytest does not load it.")
+        search.notes.append("a conftest.py above the workspace cannot be read, so pytest does not load it")
     return Supply(leading={"PYTEST_ADDOPTS": places.parse('"--confcutdir={workspace}"')})
 
 
