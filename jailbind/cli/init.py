@@ -22,15 +22,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print what was written as JSON")
 
 
-def _write(path: str, text: str, force: bool) -> None:
-    if force and os.path.lexists(path):
-        # Removed, not opened: a stranger's checkout may have a link to any file here.
-        os.unlink(path)
+def _write(path: str, text: str, sha256: str, force: bool) -> None:
+    """The old policy stays, and stays trusted, until the new one is whole."""
+    if os.path.lexists(path) and not force:
+        raise JailbindError(f"{path} already exists; pass --force to replace it, or run `jailbind trust`")
+    partial = f"{path}.{os.urandom(6).hex()}.partial"
     try:
-        with open(path, "x", encoding="utf-8") as file:
+        with open(partial, "x", encoding="utf-8") as file:
             file.write(text)
-    except FileExistsError:
-        raise JailbindError(f"{path} already exists; pass --force to replace it, or run `jailbind trust`") from None
+        trust.record(path, text, sha256)
+        # Replaced, not opened: a stranger's checkout may have a link to any file here.
+        os.replace(partial, path)
+    finally:
+        if os.path.lexists(partial):
+            os.unlink(partial)
 
 
 def _installing(chosen: starter.Starter, workspace: Workspace) -> Iterator[str]:
@@ -66,8 +71,7 @@ def run(args: argparse.Namespace) -> int:
     chosen = starter.Starter(workspace.root, args.kind)
     path, text = os.path.join(workspace.root, sources.POLICY_NAME), chosen.written_text()
     policy = load_text(path, text)
-    _write(path, text, args.force)
-    trust.record(path, text, policy.sha256)
+    _write(path, text, policy.sha256, args.force)
     kinds, notes = list(dict.fromkeys(suite.kind for suite in chosen.suites)), _notes(chosen, workspace)
     if args.json:
         tools = {tool.intent: tool.id for tool in policy.tools}

@@ -146,9 +146,13 @@ class Starter:
         for part, base, suite, recipe in self._jobs("install"):
             folder = self._project.environment(suite, recipe.folder) if recipe.folder else ""
             recipe = recipe._replace(argv=[folder if word == "{folder}" else word for word in recipe.argv])
-            description = f"Install the dependencies that the project declares ({_label(suite)}). A person must approve each run."
+            description = (
+                f"Install the dependencies that the project declares ({_label(suite)}). A person must approve each run."
+            )
             number, profile = base + 3 if base else _INSTALL_ID, f"install{part}"
-            tools[f"install{part}_dependencies"] = _tool(number, description, profile, recipe, suite, timeout=1800, mutating=True)
+            tools[f"install{part}_dependencies"] = _tool(
+                number, description, profile, recipe, suite, timeout=1800, mutating=True
+            )
             write = [os.path.normpath(f"{suite.folder}/{name.format(folder=folder)}") for name in recipe.write]
             profiles[profile] = {"extends": suite.kind, "workspace": "direct", "write": write, "hosts": []}
         return {"tools": tools, "profiles": profiles}
@@ -166,7 +170,9 @@ class Starter:
 
     def embedded_text(self) -> str:
         """No tool is added that writes or reaches a host, so this needs no trust."""
-        choice = repr((self._kinds, [(suite.definition.name, suite.folder, recipe.argv) for suite, recipe in self.tests]))
+        choice = repr(
+            (self._kinds, [(suite.definition.name, suite.folder, recipe.argv) for suite, recipe in self.tests])
+        )
         return remembered("default", choice, self._with_tests)
 
     def written_text(self) -> str:

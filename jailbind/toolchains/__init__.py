@@ -4,6 +4,6 @@ Each toolchain is a file in profiles/toolchains. `resolver` works one out agains
 the other programs that the operator has, and `recognise` tells which of them a project uses.
 """
 
-from jailbind.toolchains.definitions import KINDS, CopyRules, copy_rules
+from jailbind.toolchains.definitions import KINDS, CopyRules, copy_rules, profile_text
 
-__all__ = ["KINDS", "CopyRules", "copy_rules"]
+__all__ = ["KINDS", "CopyRules", "copy_rules", "profile_text"]

@@ -183,3 +183,11 @@ def copy_rules(names: tuple[str, ...] = ()) -> CopyRules:
     columns = zip(*(definition.copy for definition in shipped().values()), strict=True)
     merged = CopyRules(*(tuple(dict.fromkeys(entry for entries in column for entry in entries)) for column in columns))
     return merged._replace(keep=tuple(entry for one in with_companions(names) for entry in one.copy.keep))
+
+
+def profile_text(name: str) -> str:
+    """The profile of a toolchain that has no file for one."""
+    return (
+        f'description = "The {name} toolchain, in a copy."\n'
+        f'extends = "language"\ntoolchains = ["{name}"]\nworkspace = "copy"\n'
+    )

@@ -29,7 +29,9 @@ def installed(versions: Versions, programs: Sequence[str], search: Search) -> In
     patterns = [*versions.installed]
     patterns += [f"${{{manager}}}/installs/{name}/*" for manager in ("asdf", "mise") for name in versions.names]
     caches = search.find(f"${{tool_cache}}/{versions.tool_cache}") if versions.tool_cache else []
-    stores = [(search.expand(pattern.partition("/*")[0] + "/")[:-1], pattern.partition("/*")[2]) for pattern in patterns]
+    stores = [
+        (search.expand(pattern.partition("/*")[0] + "/")[:-1], pattern.partition("/*")[2]) for pattern in patterns
+    ]
     found = [
         (program[len(folder) + 1 :].partition("/")[0], program)
         for folder, tail in (*stores, *((cache, "/*") for cache in caches))

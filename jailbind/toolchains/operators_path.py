@@ -38,7 +38,9 @@ def _of_environment(prefix: str, search: Search, depth: int) -> list[str]:
     """A virtual environment also needs the Python that it was made from."""
     read = _of_prefix(prefix, search)
     if search.exists(f"{prefix}/pyvenv.cfg"):
-        read += [path for base in search.operators(f"{prefix}/bin/python") for path in needs_of(base, search, depth + 1)]
+        read += [
+            path for base in search.operators(f"{prefix}/bin/python") for path in needs_of(base, search, depth + 1)
+        ]
     return read
 
 
@@ -89,7 +91,11 @@ def supply(search: Search) -> Supply:
     if search.profile.limits.processes == 1:
         # It has no children, so it needs only its own program.
         if not any(is_program(f"{folder}/{search.program}") for folder in SYSTEM_PATH):
-            read += [path for real in search.operators(*search.on_path(search.program))[:1] for path in needs_of(real, search)]
+            read += [
+                path
+                for real in search.operators(*search.on_path(search.program))[:1]
+                for path in needs_of(real, search)
+            ]
         return Supply(read=tuple(read))
     for real in dict.fromkeys(map(real_path, folders)):
         read += _of_folder(real, search)

@@ -61,7 +61,11 @@ class Project:
                     found += [f"{path}/{step}"] if step in self._names(path) else []
                     continue
                 # Compiling a pattern costs more than all the rest.
-                near = [name for name in self._names(path) if name.startswith(start) and name.endswith(end.rpartition("*")[2])]
+                near = [
+                    name
+                    for name in self._names(path)
+                    if name.startswith(start) and name.endswith(end.rpartition("*")[2])
+                ]
                 found += [f"{path}/{name}" for name in (fnmatch.filter(near, step) if near and "*" in end else near)]
             paths = found[:_MOST_FILES]
         return paths
@@ -124,6 +128,8 @@ class Project:
             found += [
                 suite
                 for suite in below
-                if self._is_sure(suite) and not suite.definition.alone and self.shows(suite, suite.definition.manifests or suite.definition.markers)
+                if self._is_sure(suite)
+                and not suite.definition.alone
+                and self.shows(suite, suite.definition.manifests or suite.definition.markers)
             ]
         return found or (sure or possible)[:1]

@@ -27,7 +27,9 @@ _COMMON_FOLDERS = {
 class Search:
     """`cwd` is the tool's working folder in the workspace, and `program` its argv[0]: a bare name or a full path."""
 
-    def __init__(self, *, workspace: str, cwd: str, program: str, profile: Profile, tool_folder: str, cache: str | None) -> None:
+    def __init__(
+        self, *, workspace: str, cwd: str, program: str, profile: Profile, tool_folder: str, cache: str | None
+    ) -> None:
         self.workspace, self.cwd, self.program, self.profile = workspace, cwd, program, profile
         self.tool_folder, self.cache = tool_folder, cache
         self.home = real_path(os.path.expanduser("~"))
