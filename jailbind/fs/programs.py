@@ -35,6 +35,11 @@ def is_program(path: str) -> bool:
     return os.path.isfile(path) and os.access(path, os.X_OK)
 
 
+def is_of_the_system(name: str) -> bool:
+    """Whether a bare name is that of a program in the system's folders."""
+    return "/" not in name and any(is_program(f"{folder}/{name}") for folder in SYSTEM_PATH)
+
+
 def resolve_outside(path: str, workspace: str) -> str | None:
     """Where an absolute path leads, or None if the workspace's content could have a say in that.
 

@@ -53,10 +53,12 @@ def needs_of(real: str, search: Search, depth: int = 0) -> list[str]:
         read += search.operators(package[0])
     elif os.path.basename(folder) in ("bin", "sbin"):
         read += [path for path in _of_prefix(os.path.dirname(folder), search) if path != folder]
-    if interpreter := executables.interpreter_of(real):
-        if search.operators(interpreter) and not lies_under(interpreter, _ALWAYS_READABLE):
-            read += _of_environment(os.path.dirname(os.path.dirname(interpreter)), search, depth)
-            read += needs_of(real_path(interpreter), search, depth + 1)
+    interpreter = executables.interpreter_of(real)
+    if interpreter and search.operators(interpreter):
+        read += needs_of(real_path(interpreter), search, depth + 1)
+        prefix = os.path.dirname(os.path.dirname(interpreter))
+        if search.exists(f"{prefix}/pyvenv.cfg"):
+            read += _of_environment(prefix, search, depth)
     for libraries in executables.library_folders(real):
         read += [] if lies_under(libraries, {*read, *_ALWAYS_READABLE}) else _libraries(libraries, search)
     return read
@@ -70,9 +72,9 @@ def _of_folder(folder: str, search: Search) -> list[str]:
     except OSError:
         return []
     prefix, read = os.path.dirname(folder), list[str]()
-    if os.path.basename(folder) in ("bin", "sbin") and not prefixes.is_shared(prefix, search):
-        if search.exists(f"{prefix}/pyvenv.cfg") or search.exists(f"{prefix}/conda-meta"):
-            return _of_environment(prefix, search, 0)
+    is_own_bin = os.path.basename(folder) == "bin" and not prefixes.is_shared(prefix, search)
+    if is_own_bin and search.matching(prefix, "pyvenv.cfg", "conda-meta"):
+        return _of_environment(prefix, search, 0)
     granted = {*_ALWAYS_READABLE}
     for entry in entries:
         for real in search.operators(entry.path) if entry.is_symlink() else [entry.path]:
@@ -83,20 +85,12 @@ def _of_folder(folder: str, search: Search) -> list[str]:
 
 
 def supply(search: Search) -> Supply:
-    read = []
-    for real in search.operators(search.program) if "/" in search.program else ():
-        read += needs_of(real, search)
+    named = [search.program] if "/" in search.program else search.on_path(search.program)
+    read = [path for real in search.operators(*named)[:1] for path in needs_of(real, search)]
     # A shim runs its manager, which is not in the jail. The toolchains' files say what it would choose.
     folders = [folder for folder in search.path if not managers.is_shim(f"{folder}/") and os.path.isdir(folder)]
     if search.profile.limits.processes == 1:
-        # It has no children, so it needs only its own program.
-        if not any(is_program(f"{folder}/{search.program}") for folder in SYSTEM_PATH):
-            read += [
-                path
-                for real in search.operators(*search.on_path(search.program))[:1]
-                for path in needs_of(real, search)
-            ]
-        return Supply(read=tuple(read))
+        folders = []  # It has no children.
     for real in dict.fromkeys(map(real_path, folders)):
         read += _of_folder(real, search)
     env = {}

@@ -87,8 +87,8 @@ class Project:
 
     def recipe(self, suite: Suite, job: str) -> Recipe | None:
         """The first that suits, of `test`, `lint`, `format` or `install`."""
-        recipe: Recipe
-        for recipe in getattr(suite.definition, job):
+        recipes: Sequence[Recipe] = getattr(suite.definition, job)
+        for recipe in recipes:
             wanted = (self.shows(suite, signs) for signs in (recipe.when, recipe.also) if signs)
             if all(wanted) and not self.shows(suite, recipe.unless):
                 return recipe
@@ -96,15 +96,15 @@ class Project:
         return self.recipe(Suite(shipped()[lender], suite.folder), job) if lender else None
 
     def environment(self, suite: Suite, names: Sequence[str]) -> str:
-        return next((name for name in names if self.shows(suite, [f"{name}/bin"])), names[0])
+        return next((name for name in names if self.shows(suite, [f"{name}/pyvenv.cfg"])), names[0])
 
     def _subfolders(self, folder: str) -> Iterator[str]:
         for name in self._names(folder):
             path = name if folder == "." else f"{folder}/{name}"
-            if name not in _NOT_PROJECTS and os.path.isdir(full := f"{self._root}/{path}"):
-                if not os.path.islink(full) and re.fullmatch(_PLAIN_NAME, name):
-                    yield path
-                    yield from self._subfolders(path) if path in _GROUPS else ()
+            is_folder = os.path.isdir(full := f"{self._root}/{path}") and not os.path.islink(full)
+            if is_folder and name not in _NOT_PROJECTS and re.fullmatch(_PLAIN_NAME, name):
+                yield path
+                yield from self._subfolders(path) if path in _GROUPS else ()
 
     def possible(self, folder: str = ".") -> list[Suite]:
         """Each toolchain that the folder has a marker of, by rank."""
@@ -132,4 +132,6 @@ class Project:
                 and not suite.definition.alone
                 and self.shows(suite, suite.definition.manifests or suite.definition.markers)
             ]
-        return found or (sure or possible)[:1]
+        # Of mere markers, a package.json says more than a requirements.txt, and a Makefile says least.
+        doubtful = sorted(reversed(possible), key=lambda suite: suite.definition.alone)
+        return found or (sure or doubtful)[:1]

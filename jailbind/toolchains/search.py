@@ -88,7 +88,7 @@ class Search:
 
     def matching(self, folder: str, *patterns: str) -> list[str]:
         """A folder that a pattern lists is consulted, and so is a name that it tries."""
-        found = []
+        found: list[str] = []
         for pattern in patterns:
             paths = [folder]
             for step in pattern.split("/"):
@@ -113,10 +113,10 @@ class Search:
     def own_store(self, name: str) -> str | None:
         """Dependencies that the project keeps in its own tree. It is covered by the workspace's grant."""
         for path in self.nearby(name):
-            if self.exists(path) or name in self.profile.write:
-                # An install that failed leaves an empty one, which must not stand in for the operator's.
-                if real_path(path) == path and (self.profile.write or (os.path.isdir(path) and os.listdir(path))):
-                    return path
+            # An install that failed leaves an empty one, which must not stand in for the operator's.
+            is_filled = self.exists(path) and os.path.isdir(path) and os.listdir(path)
+            if real_path(path) == path and (is_filled or os.path.relpath(path, self.workspace) in self.profile.write):
+                return path
         return None
 
     def is_grantable(self, real: str) -> bool:

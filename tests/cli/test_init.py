@@ -86,8 +86,22 @@ def wheel(folder, name):
         archive.writestr(f"{name}-1.dist-info/RECORD", "")
 
 
+BACKEND = """
+import os, zipfile
+def build_editable(folder, *_, **__):
+    with zipfile.ZipFile(f"{folder}/own-1-py3-none-any.whl", "w") as archive:
+        archive.writestr("own.pth", os.path.abspath("src"))
+        archive.writestr("own-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: own\\nVersion: 1\\nRequires-Dist: needed")
+        archive.writestr("own-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any")
+        archive.writestr("own-1.dist-info/RECORD", "")
+    return "own-1-py3-none-any.whl"
+"""
+
+
 def test_dependencies_are_installed_after_a_pin_and_only_into_the_environment(project, init):
-    project.write("pyproject.toml", '[project]\nname = "own"\ndependencies = ["needed"]\n')
+    build = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    project.write("pyproject.toml", f'[project]\nname = "own"\nversion = "1"\n{build}')
+    project.write("backend.py", BACKEND)
     project.write("requirements.txt", "--no-index\n--find-links wheels\n")
     project.write("src/own.py")
     for name in ("needed", "pytest"):

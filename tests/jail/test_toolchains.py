@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from jailbind import toolchains
 from jailbind.errors import JailUnavailable
 from jailbind.fs.paths import beneath
 from jailbind.jail.spec import Profile
+from jailbind.toolchains import definitions, resolver
+from jailbind.toolchains.search import Search
 
 LANDMARKS = {
     "python": ("bin/python", "bin/python3", "lib/python3.9/os.py"),
@@ -19,7 +22,8 @@ LANDMARKS = {
     "go": ("bin/go", "pkg/tool/x", "src/x"),
     "jvm": ("bin/java", "lib/modules"),
     "rust": ("bin/cargo", "lib/rustlib/x"),
-    "cc": ("bin/gcc", "lib/gcc/x"),
+    "ruby": ("bin/ruby", "lib/ruby/x"),
+    "gradle": ("bin/gradle", "lib/gradle-launcher-1.jar"),
 }
 
 
@@ -60,9 +64,9 @@ def home(project, monkeypatch):
 def find(project, home):
     def find(kind, program="sh", **profile):
         root, folder = str(project.root), str(project.base / "tool")
-        return toolchains.find(
-            kind, toolchains.Search(root, root, program, Profile(name="p", **profile), folder, folder)
-        )
+        profile = Profile(name="p", toolchains=(kind,), **profile)
+        search = Search(workspace=root, cwd=root, program=program, profile=profile, tool_folder=folder, cache=folder)
+        return resolver.supply_for(search)
 
     return find
 
@@ -85,6 +89,13 @@ def grants(found, path):
         ("go", "sdk/go{}", ".go-version", "77.9"),
         ("go", ".asdf/installs/golang/{}/go", ".tool-versions", "golang 77.9.10"),
         ("jvm", ".sdkman/candidates/java/{}-tem", ".sdkmanrc", "java=77.9.10-tem\n"),
+        ("ruby", ".rbenv/versions/{}", ".ruby-version", "\ufeff77.9\r\n"),
+        (
+            "gradle",
+            ".gradle/wrapper/dists/gradle-{0}-bin/a1b2/gradle-{0}",
+            "gradle/wrapper/gradle-wrapper.properties",
+            "distributionUrl=https\\://example.invalid/gradle-77.9.10-bin.zip\n",
+        ),
     ],
 )
 def test_the_pinned_version_is_found_and_only_it_is_granted(project, home, find, kind, store, pin, text):
@@ -92,7 +103,7 @@ def test_the_pinned_version_is_found_and_only_it_is_granted(project, home, find,
     project.write(pin, text)
     secret = put(wanted / "etc/npmrc")
     found = find(kind)
-    assert found.bins[0] == str(wanted / "bin")
+    assert str(wanted / "bin") in found.bins[:2] and str(project.root / pin) in found.consulted
     assert all(grants(found, wanted / name) for name in LANDMARKS[kind])
     assert not any(grants(found, path) for path in (older / "bin", other / "bin", secret, home))
 
@@ -109,13 +120,13 @@ def test_a_shim_gives_way_to_the_managers_default_and_a_real_program_beats_the_p
 
 def test_environments_kept_outside_the_project_are_found(project, home, find, monkeypatch):
     base = install("python", home / "miniconda3")
-    conda = install("python", base / "envs/science")
+    conda = install("python", base / "envs/work")
     put(home / ".conda/environments.txt", f"{base}\n{conda}\n")
     monkeypatch.setenv("CONDA_PREFIX", str(base))
     monkeypatch.setenv("CONDA_DEFAULT_ENV", "base")
-    assert find("python").bins == (str(base / "bin"),)
-    project.write("environment.yml", "name: science\n")
-    assert find("python").bins == (str(conda / "bin"),)
+    assert find("python").bins[0] == str(base / "bin")
+    project.write("environment.yml", "name: work\n")
+    assert find("python").bins[0] == str(conda / "bin")
 
     tag = base64.urlsafe_b64encode(hashlib.sha256(bytes(project.root)).digest()).decode()[:8]
     poetry = make_venv(Path(os.environ["XDG_CACHE_HOME"], f"pypoetry/virtualenvs/w-{tag}-py3.9"), base / "bin/python")
@@ -130,14 +141,13 @@ def test_a_script_brings_its_own_environment(home, find, monkeypatch):
     script = put(home / ".local/bin/odd-name", f"#!{pipx}/bin/python\n")
     monkeypatch.setenv("PATH", f"{script.parent}:{install('python', home / 'other')}/bin")
     assert grants(find("python", "odd-name"), pipx / "lib")
-    assert not grants(find("python"), pipx / "lib")
 
 
-@pytest.mark.parametrize("kind", ["node", "go", "jvm", "rust", "cc"])
+@pytest.mark.parametrize("kind", ["node", "go", "jvm", "rust", "ruby"])
 def test_an_absolute_program_chooses_the_toolchain(home, find, kind):
     prefix = install(kind, home / "odd/place")
     found = find(kind, str(prefix / LANDMARKS[kind][0]))
-    assert found.bins[0] == str(prefix / "bin") and grants(found, prefix / LANDMARKS[kind][1])
+    assert str(prefix / "bin") in found.bins[:2] and grants(found, prefix / LANDMARKS[kind][1])
 
 
 def test_a_toolchain_installed_straight_into_home_does_not_grant_its_neighbours(home, find, monkeypatch):
@@ -145,7 +155,7 @@ def test_a_toolchain_installed_straight_into_home_does_not_grant_its_neighbours(
     monkeypatch.setenv("PATH", str(home / ".local/bin"))
     found = find("python")
     assert grants(found, home / ".local/lib/python3.9/os.py")
-    assert not any(grants(found, put(home / name)) for name in (".local/share/keyrings/x", ".local/bin/deploy"))
+    assert not grants(found, put(home / ".local/share/keyrings/x"))
 
 
 def test_caches_are_granted_without_the_credentials_beside_them(home, find, monkeypatch):
@@ -169,7 +179,7 @@ def test_caches_are_granted_without_the_credentials_beside_them(home, find, monk
         found = find(kind)
         assert grants(found, home / cache), kind
         assert not any(grants(found, path) for path in secrets), kind
-        supplied = [path.read_text() for path in Path(found.support or home / "none").glob("*") if path.is_file()]
+        supplied = [path.read_text() for folder in found.support for path in Path(folder).glob("*") if path.is_file()]
         assert "hunter2" not in repr((found.env, supplied))
     assert grants(find("jvm"), gradle)
     assert "crates.invalid" in Path(find("rust").env["CARGO_HOME"], "config.toml").read_text()
@@ -231,6 +241,13 @@ def paths_as_versions(project, private):
     project.write(".tool-versions", "".join(f"{name} path:{private}\n" for name in ("python", "nodejs", "rust")))
 
 
+def link_to_another_projects_environment(project, private):
+    shutil.rmtree(private)
+    make_venv(private, Path(sys.executable))
+    put(private / "lib/secret", "hunter2")
+    (project.root / ".venv").symlink_to(private)
+
+
 def links_as_stores(project, private):
     for name in ("node_modules", ".cargo-home", ".gomodcache", ".m2", ".cargo"):
         (project.root / name).symlink_to(private / "lib")
@@ -247,6 +264,7 @@ def links_as_stores(project, private):
         interpreter_that_is_a_secret,
         path_in_a_pth_file,
         paths_as_versions,
+        link_to_another_projects_environment,
         links_as_stores,
     ],
 )
@@ -267,3 +285,97 @@ def test_a_path_entry_that_passes_through_the_workspace_is_passed_over(project, 
     assert grants(find("go"), planted / "src")
     monkeypatch.setenv("PATH", str(home / "shortcut"))
     assert not grants(find("go"), planted / "src")
+
+
+def by_a_link(project, home):
+    other = make_venv(home / "envs/billing", install("python", home / "python") / "bin/python")
+    (project.root / ".venv").symlink_to(other)
+    return other, "sh"
+
+
+def by_a_version_file(project, home):
+    other = make_venv(home / ".pyenv/versions/billing", install("python", home / "python") / "bin/python")
+    project.write(".python-version", "billing")
+    return other, "sh"
+
+
+def by_a_conda_name(project, home):
+    other = install("python", home / "conda/envs/billing")
+    put(home / ".conda/environments.txt", f"{other}\n")
+    project.write("environment.yml", "name: billing\n")
+    return other, "sh"
+
+
+def by_a_scripts_first_line(project, home):
+    other = make_venv(home / "envs/billing", install("python", home / "python") / "bin/python")
+    return other, str(put(project.root / "run", f"#!{other}/bin/python\n"))
+
+
+POINTERS = [by_a_link, by_a_version_file, by_a_conda_name, by_a_scripts_first_line]
+
+
+@pytest.mark.parametrize("point", POINTERS)
+def test_another_environment_is_opened_only_when_the_operator_names_it(project, home, find, monkeypatch, point):
+    other, program = point(project, home)
+    settings = put(other / "lib/python3.9/site-packages/private/settings.py")
+    found = find("python", program)
+    assert not grants(found, settings) and "outside the workspace, which was not used" in found.notes[0]
+    assert grants(find("python", program, system=(str(other),)), settings)
+    monkeypatch.setenv("VIRTUAL_ENV", str(other))
+    assert grants(found := find("python", program), settings) and not found.notes
+
+
+def test_the_base_of_the_projects_environment_is_granted_without_its_packages(project, home, find):
+    base = install("python", home / "conda/envs/billing")
+    make_venv(project.root / ".venv", base / "bin/python")
+    needed = [base / "bin/python", base / "lib/python3.9/os.py", put(base / "lib/libssl.so.3")]
+    private = [put(base / "lib/python3.9/site-packages/settings.py"), put(base / "bin/deploy")]
+    found = find("python")
+    assert all(grants(found, path) for path in needed) and not any(grants(found, path) for path in private)
+
+
+def test_a_model_is_told_of_an_environment_that_was_passed_over(project):
+    (project.root / ".venv").symlink_to(make_venv(project.outside / "billing", Path(sys.executable)))
+    said = project.jailed(["true"], 'extends = "python"').for_model()
+    assert "[jailbind: .venv leads to a Python environment outside" in said and str(project.outside) not in said
+
+
+def test_a_new_environment_is_used_by_the_next_call(project):
+    binder, prefix = project.binder(), ["python", "-c", "import sys; print(sys.prefix)"]
+    assert binder.execute("python", prefix).stdout.strip() == sys.prefix
+    make_venv(project.root / ".venv", Path(os.path.realpath(sys.executable)))
+    assert binder.execute("python", prefix).stdout.strip() == str(project.root / ".venv")
+
+
+@pytest.mark.parametrize("folder", ["", "bin", ".local/bin", "scripts"])
+def test_a_folder_on_path_shows_its_programs_and_nothing_else_of_home(home, find, monkeypatch, folder):
+    program = put(home / folder / "tool")
+    private = [home / name for name in ("lib/diary", "share/x", ".ssh/id", ".local/share/x", f"{folder or '.'}/notes")]
+    for path in private:
+        put(path).chmod(0o644)
+    monkeypatch.setenv("PATH", str(home / folder))
+    found = find("cc")
+    assert grants(found, program) and not any(grants(found, path) for path in private)
+
+
+def test_a_program_on_path_brings_its_installation_but_not_its_settings(home, find, monkeypatch):
+    prefix = home / "opt/tool"
+    needed = [put(prefix / name) for name in ("bin/tool", "lib/libtool.so", "libexec/helper", "share/tool/data")]
+    (home / "bin").mkdir()
+    (home / "bin/tool").symlink_to(needed[0])
+    monkeypatch.setenv("PATH", str(home / "bin"))
+    found = find("cc")
+    assert all(grants(found, path) for path in needed) and not grants(found, put(prefix / "etc/token"))
+
+
+def test_configuration_above_the_workspace_is_granted_unless_it_holds_a_credential(project, home, find):
+    above = put(project.base / "pyproject.toml", '[project]\nkeywords = ["a"]\n')
+    assert grants(find("python"), above)
+    put(above, '[[tool.uv.index]]\nurl = "https://me:hunter2@example.invalid"\n')
+    found = find("python")
+    assert not grants(found, above) and found.notes[0].startswith("../pyproject.toml cannot be read")
+
+
+def test_a_toolchain_file_with_an_unknown_key_is_an_error():
+    with pytest.raises(TypeError, match="landmark"):
+        definitions.parse("odd", {"program": {"landmark": []}})

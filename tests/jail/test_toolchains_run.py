@@ -22,7 +22,7 @@ def output(result):
 def test_python_runs_by_absolute_path_and_by_script(project, monkeypatch, argv):
     monkeypatch.delenv("VIRTUAL_ENV")
     project.write("test_a.py", f"import sys\ndef test_a(): assert sys.prefix == {sys.prefix!r}")
-    profile = 'extends = "python"\nenv = { PYTEST_DISABLE_PLUGIN_AUTOLOAD = "1", PYTHONPYCACHEPREFIX = "" }'
+    profile = 'extends = "python"\nenv = { PYTEST_DISABLE_PLUGIN_AUTOLOAD = "1" }'
     assert "1 passed" in output(project.jailed([*argv, "-q"], profile))
 
 
@@ -32,6 +32,54 @@ def test_python_lists_its_descriptors_but_opens_nothing_in_proc(project):
     result = project.jailed(["sh", "-c", script], 'extends = "python"')
     assert result.stdout == "0\n1\n2\n3\n" and "cmdline: Permission denied" in result.stderr
     assert project.jailed(["ls", "/dev/fd"]).exit_code == 2
+
+
+def test_pytest_runs_as_it_would_unjailed_under_a_strict_configuration(project):
+    project.write("pytest.ini", "[pytest]\naddopts = --strict-config -p no:cacheprovider\n")
+    project.write("test_a.py", "def test_a(): pass")
+    assert "1 passed" in output(project.binder().dispatch("run_unit_tests"))
+
+
+def test_pytest_does_not_warn_of_a_workspace_that_is_read_only(project):
+    project.write("test_a.py", "def test_a(): pass")
+    assert "1 passed in" in output(project.binder().execute("python", ["python", "-m", "pytest", "-q", "-Werror"]))
+
+
+@pytest.mark.parametrize("workspace", ["direct", "copy"])
+def test_pytest_takes_its_configuration_from_above_the_workspace(project, workspace):
+    (project.base / "pyproject.toml").write_text('[tool.pytest.ini_options]\npython_files = "check_*.py"\n')
+    project.write("check_a.py", "def test_a(): pass")
+    argv = [sys.executable, "-m", "pytest", "-q"]
+    assert "1 passed" in project.unjailed(argv).stdout
+    assert "1 passed" in output(project.jailed(argv, f'extends = "python"\nworkspace = "{workspace}"'))
+
+
+@pytest.mark.parametrize("profile", ["python", "node", "jvm"])
+def test_no_option_is_injected_into_an_interpreter(project, profile):
+    project.unjailed([sys.executable, "-m", "venv", "--without-pip", ".venv"], check=True)
+    listed = output(project.jailed(["env"], f'extends = "{profile}"\nworkspace = "copy"'))
+    injected = {"PYTEST_ADDOPTS", "PYTHONPATH", "PYTHONPYCACHEPREFIX", "NODE_OPTIONS", "JAVA_TOOL_OPTIONS"}
+    assert not injected & {line.partition("=")[0] for line in listed.splitlines()}
+
+
+@pytest.mark.parametrize("workspace", ["direct", "copy"])
+def test_workspace_code_cannot_write_a_toolchains_bytecode(project, workspace):
+    code = "import json, os, pytest\nfor module in json, pytest:\n"
+    code += "  try: os.makedirs(os.path.dirname(module.__cached__), exist_ok=True); open(module.__cached__, 'ab')\n"
+    code += "  except OSError: print('unwritable')"
+    result = project.jailed(["python", "-c", code], f'extends = "python"\nworkspace = "{workspace}"')
+    assert output(result) == "unwritable\n" * 2
+
+
+@needs("cc")
+@pytest.mark.parametrize(("profile", "argv"), [("process", ["sh", "-c", "greet"]), ("reader", ["greet"])])
+def test_a_program_on_path_runs_with_its_libraries(project, monkeypatch, profile, argv):
+    (project.outside / "w.c").write_text('const char *word(void) { return "hello"; }')
+    (project.outside / "g.c").write_text("int puts(const char *); char *word(void); int main(void) { puts(word()); }")
+    build = "mkdir tools libs; cc -shared -fPIC w.c -o libs/libw.so; cc g.c -o tools/greet -Llibs -lw "
+    subprocess.run(["sh", "-ec", build + "'-Wl,-rpath,$ORIGIN/../libs'"], cwd=project.outside, check=True)
+    monkeypatch.setenv("PATH", f"{project.outside}/tools:{os.environ['PATH']}")
+    assert output(project.binder().execute(profile, argv)) == "hello\n"
 
 
 @needs("node")
@@ -79,7 +127,8 @@ def test_java_has_a_temporary_folder_and_a_home(project):
         } }
         """,
     )
-    assert output(project.binder().execute("jvm", ["java", "A.java"])) == "true\n"
+    result = project.binder().execute("jvm", ["java", "A.java"])
+    assert (output(result), result.stderr) == ("true\n", "")
 
 
 @needs("make", "cc")

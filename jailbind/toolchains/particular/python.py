@@ -109,7 +109,7 @@ def _startup(search: Search) -> Supply:
     """Makes Python import the project from the copy that it runs in. Nothing is added where it would anyway."""
     startup = read_small(os.path.join(os.path.dirname(__file__), "python_startup.py")) or b""
     folder = support.furnish(search, {"sitecustomize.py": startup})
-    env = {"JAILBIND_WORKSPACE": search.workspace, "JAILBIND_COPY": places.parse("{workspace}")}
+    env: dict[str, places.Text] = {"JAILBIND_WORKSPACE": search.workspace, "JAILBIND_COPY": places.parse("{workspace}")}
     return Supply(support=(folder,), env=env, leading={"PYTHONPATH": folder})
 
 
