@@ -29,6 +29,8 @@ class Supply(NamedTuple):
     programs: Mapping[str, str] = MappingProxyType({})
     # When one of these files or folders changes, comes or goes, the survey is made again.
     consulted: tuple[str, ...] = ()
+    # What it found and passed over, as clauses for the result's notes.
+    notes: tuple[str, ...] = ()
 
 
 class Facts(NamedTuple):

@@ -35,8 +35,7 @@ def setting_for(confinement: Confinement, host: Host, arch: str, stand_ins: bool
 
 def search_path(supplies: Iterable[Supply]) -> list[Text]:
     bins = (folder for supply in supplies for folder in supply.bins)
-    # The system's folders last, or one toolchain that lives there would shadow the others.
-    return list(dict.fromkeys([*sorted(bins, key=SYSTEM_PATH.__contains__), *SYSTEM_PATH]))
+    return list(dict.fromkeys([*bins, *SYSTEM_PATH]))
 
 
 def known_places(root: str, cache: str | None) -> Mapping[str, Text]:

@@ -59,6 +59,10 @@ class Planned:
         return hashlib.sha256(ascii(ordered).encode()).hexdigest()
 
     @cached_property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(note for supply in self.survey.facts.supplies for note in supply.notes)
+
+    @cached_property
     def withheld(self) -> tuple[str, ...]:
         """The workspace's files that this jail could read, were they not hidden."""
         found, workspace = self.survey, self.survey.workspace

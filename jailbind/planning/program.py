@@ -18,7 +18,7 @@ def named(written: str, cwd: str, known: Mapping[str, places.Text]) -> str:
     return os.path.normpath(os.path.join(cwd, os.path.expanduser(name))) if "/" in name else name
 
 
-def find(name: str, supplies: Sequence[Supply], root: str, known: Mapping[str, places.Text]) -> str:
+def find(name: str, supplies: Sequence[Supply], root: str, known: Mapping[str, places.Text], language: bool) -> str:
     """Raises ProgramMissing."""
     candidates = [name]
     if "/" not in name:
@@ -28,5 +28,5 @@ def find(name: str, supplies: Sequence[Supply], root: str, known: Mapping[str, p
     if found is None and "/" not in name:
         found = next(programs.on_path((name,), root), None)
     if found is None:
-        raise ProgramMissing("" if "/" in name or any(supply.bins for supply in supplies) else _OWN)
+        raise ProgramMissing("" if "/" in name or language else _OWN)
     return found

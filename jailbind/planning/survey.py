@@ -5,14 +5,13 @@ import os
 import pwd
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from jailbind.errors import JailUnavailable
 from jailbind.fs import programs
 from jailbind.fs.listing import Folder
 from jailbind.fs.locations import cache_dir
 from jailbind.fs.paths import ancestors, beneath, lies_under, real_path
-from jailbind.jail import compiler, grants, places, plan
+from jailbind.jail import compiler, grants, plan
 from jailbind.jail.facts import Facts, Site, Supply
 from jailbind.jail.places import WORKSPACE
 from jailbind.jail.spec import Confinement, Profile
@@ -22,9 +21,6 @@ from jailbind.workspace import secrets
 from jailbind.workspace.git import gitdata
 from jailbind.workspace.restrictions import Restrictions
 from jailbind.workspace.workspace import Workspace
-
-if TYPE_CHECKING:
-    from jailbind.toolchains import Toolchain
 
 # The kernel makes these up, and their times say nothing.
 _SYNTHETIC = ("/proc", "/sys", "/dev")
@@ -64,7 +60,7 @@ def _variables(profile: Profile) -> Mapping[str, str | None]:
     """The part of the operator's environment that a survey can depend on."""
     if profile.toolchains:
         return dict(os.environ)
-    return {name: os.environ.get(name) for name in ("PATH", *profile.pass_env)}
+    return {name: os.environ.get(name) for name in ("PATH", "LD_LIBRARY_PATH", *profile.pass_env)}
 
 
 def _user() -> str:
@@ -75,29 +71,14 @@ def _user() -> str:
 
 
 def _toolchains(confinement: Confinement, root: str, cwd: str, name: str, cache: str | None) -> list[Supply]:
-    if not (profile := confinement.profile).toolchains:
+    """With the programs on the operator's PATH."""
+    profile, folder = confinement.profile, tool_folder(root, confinement.name)
+    if profile.limits.processes == 1 and not profile.toolchains and programs.is_of_the_system(name):
         return []
-    from jailbind import toolchains
+    from jailbind.toolchains import resolver, search
 
-    folder = tool_folder(root, confinement.name)
-    search = toolchains.Search(
-        workspace=root, cwd=cwd, program=name, profile=profile, tool_folder=folder, cache=cache or "{scratch}"
-    )
-    return [_supply(toolchains.find(kind, search)) for kind in profile.toolchains]
-
-
-def _supply(found: "Toolchain") -> Supply:
-    def text(value: str) -> places.Text:
-        return places.join(places.parse(value.replace("\0scratch\0", "{scratch}")))
-
-    return Supply(
-        bins=tuple(map(text, found.bins)),
-        read=found.read,
-        support=(found.support,) if found.support else (),
-        env={name: text(value) for name, value in found.env.items()},
-        leading={name: text(value) for name, value in found.leading.items()},
-        programs=found.programs,
-    )
+    looking = search.Search(workspace=root, cwd=cwd, program=name, profile=profile, tool_folder=folder, cache=cache)
+    return [resolver.supply_for(looking)]
 
 
 def _system(named: Iterable[str], supplies: Iterable[Supply], workspace: Workspace) -> tuple[str, ...]:
@@ -147,7 +128,7 @@ def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey
     known = plan.known_places(root, cache)
     name = program.named(confinement.program, cwd, known)
     supplies = _toolchains(confinement, root, cwd, name, cache)
-    found = program.find(name, supplies, root, known)
+    found = program.find(name, supplies, root, known, bool(profile.toolchains))
     system = [*grants.SYSTEM, *(roots.named(path, root) for path in profile.system)]
     # A rule holds on to an inode, and a name gets another only by a change to its folder.
     consulted += [os.path.dirname(path) for path in system if not lies_under(path, _SYNTHETIC)]

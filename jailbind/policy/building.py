@@ -66,7 +66,7 @@ class _Profiles:
             table, notes, folder = self._inline[name], self._notes.under("profiles", name), None
         else:
             try:
-                text = sources.read(source)
+                text = sources.read(source) if name.endswith(".toml") else sources.shipped_profile(name)
             except PolicyError as error:
                 asker.add(key, str(error))
                 return None

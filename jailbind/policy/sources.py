@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Iterable
 
+from jailbind import toolchains
 from jailbind.errors import PolicyError
 from jailbind.fs.locations import shipped_dir
 
@@ -18,7 +19,12 @@ def default_path() -> str:
 
 def shipped_profiles() -> list[str]:
     names = (name.removesuffix(".toml") for name in os.listdir(shipped_dir()) if name.endswith(".toml"))
-    return sorted(name for name in names if name not in ("default", "syscalls"))
+    return sorted({*names, *toolchains.KINDS} - {"default", "syscalls"})
+
+
+def shipped_profile(name: str) -> str:
+    path = os.path.join(shipped_dir(), f"{name}.toml")
+    return read(path) if os.path.exists(path) else toolchains.profile_text(name)
 
 
 def read(path: str) -> str:

@@ -127,7 +127,7 @@ class Recorder:
             if before is not None and settled.changed is None:
                 after = snapshots.snapshot(prepared.writable)
                 settled = settled._replace(changed=snapshots.compare(before, after, prepared.survey.workspace.root))
-            result = self.finished(called, seen, settled, prepared.planned.withheld)
+            result = self.finished(called, seen, settled, prepared.planned.withheld, prepared.planned.notes)
         return result
 
     def placed(self, called: Called, root: str, profile: str, place: Callable[[], Settled]) -> Result:
@@ -157,7 +157,14 @@ class Recorder:
             result = self.finished(called, seen, settled)
         return result
 
-    def finished(self, called: Called, seen: Observation, settled: Settled, withheld: Sequence[str] = ()) -> Result:
+    def finished(
+        self,
+        called: Called,
+        seen: Observation,
+        settled: Settled,
+        withheld: Sequence[str] = (),
+        notes: Sequence[str] = (),
+    ) -> Result:
         refusal, outcome = settled.refusal, cast("Outcome", seen.outcome)
         changed, unlisted = _shortened(settled.changed)
         observed: Any = seen
@@ -198,5 +205,6 @@ class Recorder:
             stdout=seen.stdout.text() if seen.stdout else "",
             stderr=seen.stderr.text() if seen.stderr else "",
             approval=refusal.approval if refusal else None,
+            notes=tuple(notes),
             withheld=tuple(withheld),
         )
