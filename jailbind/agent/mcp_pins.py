@@ -13,7 +13,7 @@ from mcp.server.context import ServerRequestContext
 from pydantic import ValidationError
 
 from jailbind.approvals.pin import Pin
-from jailbind.approvals.preview import preview
+from jailbind.approvals.preview import preview, stakes
 from jailbind.approvals.store import Pins
 from jailbind.errors import JailbindError
 from jailbind.result import Result
@@ -28,6 +28,8 @@ _FORM: dict[str, Any] = {
 }
 # A client may clip a longer message, and the person would approve what they have not seen.
 _LONGEST_MESSAGE = 16_000
+# By the name that each gives in its handshake. Claude Code 2.1 shows only the first three lines of a question.
+_CLIENTS_THAT_CLIP = ("claude-code",)
 _MOST_OPEN = 200
 _LATE = "the client did not answer in time"
 
@@ -46,11 +48,22 @@ def _unapproved(result: Result, why: str) -> Result:
     return dataclasses.replace(result, detail=f"{result.detail}; {why}. {remedy}")
 
 
-def _fenced(pin: Pin) -> str:
+def _message(pin: Pin) -> str:
+    lines = [line for line, _ in preview(pin)]
+    # It has to do for a client that shows nothing else. It holds none of the model's text, so it needs no fence.
+    first = (
+        f"Approve only if you can read all {len(lines)} lines below, down to END OF PIN. "
+        f"Otherwise decline, and run `jailbind approve {pin.id}` in a terminal."
+    )
     # Some clients render Markdown, in which a diff could hide lines or load an image.
-    text = "\n".join(line for line, _ in preview(pin))
+    text = "\n".join(lines)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text}\n{fence}"
+    return f"jailbind: {pin.intent} {stakes(pin)}. {first}\n{fence}\n{text}\n{fence}\nEND OF PIN"
+
+
+def _clips(ctx: Context) -> bool:
+    given = ctx.session.client_params
+    return given is not None and given.client_info.name.lower().replace(" ", "-").startswith(_CLIENTS_THAT_CLIP)
 
 
 def _has_forms(ctx: Context) -> bool:
@@ -70,11 +83,13 @@ class Asker:
         """The question to put, or the call's result if this client cannot be asked."""
         if not self._seconds or not _has_forms(ctx):
             return _unapproved(refusal, "it cannot be approved in this client")
+        if _clips(ctx):
+            return _unapproved(refusal, "this client would show only a part of it")
         try:
             pin = Pins().find(refusal.approval or "")
         except JailbindError:
             return refusal
-        if len(message := _fenced(pin)) > _LONGEST_MESSAGE:
+        if len(message := _message(pin)) > _LONGEST_MESSAGE:
             return _unapproved(refusal, "it is too long to show in this client")
         return Question(pin, message, refusal, time.monotonic() + self._seconds)
 

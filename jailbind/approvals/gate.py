@@ -2,31 +2,38 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
 
-from jailbind.approvals import change as changing
-from jailbind.approvals.change import Change
+from jailbind.approvals import edits
+from jailbind.approvals.outcomes import changed_by, placing
 from jailbind.approvals.pin import Pin
-from jailbind.approvals.placing import NotPlaced, place
 from jailbind.approvals.preview import is_stale, present_digest
-from jailbind.approvals.staging import Stage
 from jailbind.approvals.store import Pins
 from jailbind.errors import JailbindError, JailUnavailable, Refusal
-from jailbind.fs import snapshots
-from jailbind.jail.spec import Confinement, JailSpec, Observation
+from jailbind.fs.change import Change
+from jailbind.jail import places
+from jailbind.jail.spec import JailSpec, Profile
 from jailbind.planning.prepared import PreparedCall
-from jailbind.policy import templates
 from jailbind.policy.binding import Bound
-from jailbind.policy.load import load_profile
-from jailbind.policy.model import STAGED, WRITER_ARGV, Policy
-from jailbind.receipts.recorder import Recorder, Settled
+from jailbind.policy.model import Policy
+from jailbind.protocol import Observation
+from jailbind.receipts.recorder import Called, Recorder, Settled
 from jailbind.result import Result
 from jailbind.workspace.secrets import secrecy
 from jailbind.workspace.workspace import Workspace
 
 # Shows a pin to a person. True approves it, False declines it, and None means that nobody answered.
 Approver = Callable[[Pin], bool | None]
+
+
+def reach_of(profile: Profile) -> list[str]:
+    """The ways in which something can leave a jail, or outlast it, in words for a person."""
+    return [
+        *(f"can write: {path}" for path in profile.write),
+        *(f"can reach: {host}" for host in profile.hosts),
+        *(f"can reach: this host's port {port}" for port in profile.ports),
+    ]
 
 
 @dataclasses.dataclass
@@ -40,28 +47,68 @@ class Gate:
     recorder: Recorder
     approver: Approver | None
     options: dict[str, Any]
-    pins: Pins = dataclasses.field(default_factory=Pins)
+    # What the tool can do through the services that it uses, as `reach_of` puts it.
+    reach_through: Sequence[str] = ()
 
-    def call(self) -> Result:
-        """Raises Refusal if nothing has run."""
-        tool = self.bound.tool
-        if tool.writes:
-            changes = (changing.requested(self.bound, self.workspace.root),)
-            return self._write(changes, self._admit(self._pin("diff", changes)), self.bound.spec.confinement)
-        if not tool.stages:
-            return self._run(self._admit(self._pin("call")))
-        for pin in self.pins.approved(self._pin("diff").subject) if tool.gate == "human" else ():
-            if not is_stale(pin):
-                return self._write(pin.changes, pin, self._writer())
-        # What a tool does beyond its copy cannot be shown afterwards and taken back.
-        return self._stage(self._admit(self._pin("call")) if tool.profile.write or tool.profile.hosts else None)
+    def __post_init__(self) -> None:
+        tool, self._draft, self._pins = self.bound.tool, getattr(self.workspace, "draft", None), Pins()
+        self._named = [grant for grant in self.bound.spec.grants if grant.access == "write"]
+        self._reach = [*reach_of(tool.profile), *self.reach_through]
+        # In a draft, a tool that writes to its path arguments runs in a copy too.
+        self.stages = tool.stages or bool(self._draft and self._named)
+        self._pin: Pin | None = None
+        self._staged: Pin | None = None
+        self._notes: tuple[str, ...] = ()
+        self._draft_digest: str | None = None
 
-    def _pin(self, kind: Any, changes: Sequence[Change] = ()) -> Pin:
+    def call(self, run: Callable[["Gate"], Result] | None = None) -> Result:
+        """Raises Refusal if nothing has run. `run` stands in for a jail; it must use `start` and `collect` as one does."""
+        if self.bound.tool.writes:
+            return self._edit()
+        if self.stages and not self._draft:
+            for pin in self._pins.approved(self._describe("diff").subject):
+                if not is_stale(pin):
+                    return self._place(pin, pin)
+        self._pin = self._admit_call()
+        result = (run or Gate._run_jailed)(self)
+        if self._notes:
+            result = dataclasses.replace(result, notes=(*result.notes, *self._notes))
+        if not ((staged := self._staged) and result.receipt):
+            return result
+        if self._needs_person(staged) and not self._ask(staged):
+            return result
+        self.recorder = self.recorder.following()
+        try:
+            return self._place(staged, staged if self._needs_person(staged) else None)
+        except Refusal as refusal:
+            return self.recorder.refused(refusal)
+
+    # Deciding.
+
+    def _needs_person(self, pin: Pin) -> bool:
+        return self.bound.tool.gate == "human" or bool(pin.run_by)
+
+    def _admit_call(self) -> Pin | None:
+        """The approved pin that this run needs, or None if it needs none."""
+        self._draft_digest = self._draft and self._draft.digest
+        if self.stages and not self._reach:
+            return None  # It can change only its copy, and what it changes there is reviewed afterwards.
+        pin = self._describe("call")
+        # What a draft holds unpinned runs only where nothing can leave or last.
+        runs_unreviewed = self._draft and self._reach and self._draft.paths()
+        return self._admit(pin) if runs_unreviewed or self._needs_person(pin) else None
+
+    def _describe(self, kind: Literal["call", "diff"], changes: Sequence[Change] = ()) -> Pin:
         tool, values, spec = self.bound
-        root, declared = self.workspace.root, tool.args
-        named = [grant.path for grant in spec.grants if kind == "call" and grant.access != "list"]
-        writable = [*tool.profile.write, *(grant.path for grant in spec.grants if grant.access == "write")]
-        new = {grant.path for grant in spec.grants if not grant.inode}
+        root, declared, is_call = self.workspace.root, tool.args, kind == "call"
+        named = [grant.path for grant in spec.grants if is_call and grant.access != "list"]
+        writable = [] if self.stages or not is_call else self._named
+        granted = [path.removeprefix("{workspace}/") for path in tool.profile.write if is_call]
+        touched = [
+            *(change.path for change in changes),
+            *(grant.path[len(root) + 1 :] for grant in writable),
+            *(path for path in granted if path[0] not in "/~{"),
+        ]
         return Pin(
             kind=kind,
             intent=tool.intent,
@@ -71,20 +118,29 @@ class Gate:
             policy_sha256=self.policy.sha256,
             files={path[len(root) + 1 :]: present_digest(path) for path in named},
             changes=tuple(changes),
-            argv=tuple(templates.show((word,)) for word in spec.argv),
-            stdin=spec.stdin.decode(errors="replace"),
-            reach=(
-                *(f"can write: {templates.show((path,))}{' (a new file)' * (path in new)}" for path in writable),
-                *(f"can reach: {host}" for host in tool.profile.hosts),
-            ),
+            draft=self._draft.name if self._draft else None,
+            draft_sha256=self._draft_digest,
+            argv=tuple(map(places.show, spec.argv)),
+            stdin=spec.stdin.decode(errors="surrogateescape"),
+            reach=(*self._reach, *(f"can write: {g.path}{' (a new file)' * (not g.inode)}" for g in writable)),
+            run_by={path: runner for path in touched if (runner := self.workspace.run_by(f"{root}/{path}"))},
             policy=self.policy.path,
             receipts=self.recorder.log.path,
             lifetime=self.policy.pin_seconds,
         )
 
+    def _check_writable(self, changes: Iterable[Change]) -> None:
+        profile = self.bound.tool.profile
+        hiding = secrecy(profile.hide, profile.reveal)
+        for change in changes:
+            if why := self.workspace.why_unwritable(f"{self.workspace.root}/{change.path}", hiding):
+                raise Refusal("path_not_allowed", f"{change.path} is hidden or protected: {why}")
+
+    # Asking.
+
     def _request(self, pin: Pin) -> Pin:
         try:
-            self.pins.request(pin)
+            self._pins.request(pin)
         except OSError as error:
             raise JailUnavailable(f"the pin could not be stored: {error.strerror}") from error
         return pin
@@ -95,16 +151,13 @@ class Gate:
         if answer is True:
             # If it has expired or been used meanwhile, claiming it fails, and the call asks anew.
             with contextlib.suppress(JailbindError):
-                self.pins.approve(pin)
+                self._pins.approve(pin)
         return answer if isinstance(answer, bool) else None
 
-    def _admit(self, pin: Pin) -> Pin | None:
-        """The approved pin for this call, or None if the operator has opened the gate."""
-        if self.bound.tool.gate == "open":
-            return None
-        if self.pins.is_approved(pin):
+    def _admit(self, pin: Pin) -> Pin:
+        if self._pins.is_approved(pin):
             return pin
-        pin = self._request(pin)
+        self._request(pin)
         try:
             answer = self._ask(pin)
         except BaseException:
@@ -114,74 +167,106 @@ class Gate:
             raise _waiting(pin, declined=answer is False)
         return pin
 
-    def _start(self, prepared: PreparedCall, pin: Pin | None, **options: Any) -> Result:
-        # Claimed last, so that a jail that cannot be built does not use the pin up.
-        if pin and is_stale(pin):
+    def _using(self, pin: Pin | None, mutating: bool, act: Callable[[Called], Result]) -> Result:
+        called = Called(self.bound.tool.id, mutating, self.policy.sha256, pin and pin.id)
+        if pin is None:
+            return act(called)
+        if is_stale(pin):
             raise Refusal("approval_required", "a file has changed since the approval; ask again")
-        if pin and not self.pins.claim(pin):
+        if not (token := self._pins.claim(pin)):
             raise _waiting(self._request(pin))
-        tool = self.bound.tool
-        return self.recorder.run(
-            prepared, tool.id, tool.mutating, self.policy.sha256, pin=pin.id if pin else None, **options
-        )
-
-    def _run(self, pin: Pin | None) -> Result:
-        with self.prepare(self.bound.spec) as prepared:
-            return self._start(prepared, pin, **self.options)
-
-    def _writer(self) -> Confinement:
-        shipped = dataclasses.replace(self.policy, profiles=())
-        return Confinement(
-            name="writer", profile=load_profile("writer", shipped)[0], program=WRITER_ARGV[0], timeout=60
-        )
-
-    def _write(self, changes: Sequence[Change], pin: Pin | None, writer: Confinement) -> Result:
-        root, profile = self.workspace.root, self.bound.tool.profile
-        paths = [f"{root}/{change.path}" for change in changes]
-        if any(self.workspace.refuses_write(path, secrecy(profile.hide, profile.reveal)) for path in paths):
-            raise Refusal("path_not_allowed", "the change touches a hidden or protected path")
-        content = b"".join(change.content or b"" for change in changes)
-
-        def put_in_place(_: PreparedCall, seen: Observation) -> Settled:
-            before, failure = snapshots.snapshot(paths), None
-            try:
-                if (seen.outcome, seen.exit_code) != ("exited", 0) or seen.collected != content:
-                    raise NotPlaced("the content could not be staged")
-                place(root, changes)
-            except NotPlaced as error:
-                failure = Refusal("write_failed", str(error))
-            return Settled(snapshots.compare(before, snapshots.snapshot(paths), root), failure)
-
-        with self.prepare(JailSpec(writer, list(WRITER_ARGV), stdin=content, collect=STAGED)) as prepared:
-            return self._start(prepared, pin, settle=put_in_place, cancel=self.options.get("cancel"))
-
-    def _stage(self, pin: Pin | None) -> Result:
-        is_open = self.bound.tool.gate == "open"
-        staged: list[Pin] = []
-
-        def collect(_: PreparedCall, seen: Observation) -> Settled:
-            try:
-                if (seen.outcome, seen.exit_code) == ("exited", 0) and (changes := stage.changes()):
-                    diff = self._pin("diff", changes)
-                    staged.append(diff if is_open else self._request(diff))
-            except Refusal as refusal:
-                return Settled(refusal=refusal)
-            return Settled(refusal=_waiting(staged[0]) if staged and not is_open else None)
-
-        with self.prepare(self.bound.spec) as prepared:
-            stage = Stage(prepared)
-            result = self._start(prepared, pin, settle=collect, **self.options)
-        if not (staged and result.receipt and (is_open or self._ask(staged[0]))):
-            return result
-        self.recorder = self.recorder.following()
+        used = True
         try:
-            applied = self._write(staged[0].changes, None if is_open else staged[0], self._writer())
+            result = act(called)
+            is_unmade = pin.kind == "diff" and result.error == "write_failed"
+            used = not is_unmade and result.outcome != "setup_failed"
+            return result
+        except Refusal:
+            used = False  # Its `started` line could not be written, so nothing has happened.
+            raise
+        finally:
+            self._pins.release(pin, token, used)
+
+    # Running a tool.
+
+    def start(self, draft_digest: str | None, run: Callable[[Called], Result]) -> Result:
+        """Call this last, once the jail is built. `draft_digest` is of the draft as the tool will see it, if it does."""
+        if (self._pin or self._reach) and draft_digest not in (None, self._draft_digest):
+            raise Refusal("approval_required", "the draft has changed since this call was checked; make it again")
+        # A receipt's `mutating` is about the real workspace.
+        stays_in_draft = self._draft and self.stages and not self._reach
+        return self._using(self._pin, self.bound.tool.mutating and not stays_in_draft, run)
+
+    def collect(self, seen: Observation, changes_made: Callable[[], list[Change]]) -> Settled:
+        """Take what a tool that `stages` did to its copy. Call this before its `finished` line is written."""
+        try:
+            if seen.outcome != "exited":
+                self._notes = ("the tool did not end by itself, so any changes that it made were dropped",)
+                return Settled()
+            if not (changes := changes_made()):
+                return Settled()
+            self._check_writable(changes)
+            if self._draft:
+                self._draft.record(changes)
+                return Settled(changed_by(changes))
+            streams = {name: out.text() for name, out in (("stdout", seen.stdout), ("stderr", seen.stderr)) if out}
+            staged = dataclasses.replace(self._describe("diff", changes), ran={"exit_code": seen.exit_code, **streams})
+            self._staged = self._request(staged) if self._needs_person(staged) else staged
+            return Settled(refusal=_waiting(staged) if self._needs_person(staged) else None)
         except Refusal as refusal:
-            return self.recorder.refused(refusal)
-        return dataclasses.replace(applied, stdout=result.stdout, stderr=result.stderr)
+            return Settled(refusal=refusal)
+
+    def _run_jailed(self) -> Result:
+        with self.prepare(self.bound.spec) as prepared:
+            from jailbind.approvals.staging import Stage
+
+            view: Any = self.stages and Stage(prepared)
+
+            def run(called: Called) -> Result:
+                settle = (lambda _, seen: self.collect(seen, view.changes)) if self.stages else None
+                return self.recorder.run(prepared, *called[:3], pin=called.pin, settle=settle, **self.options)
+
+            return self.start(None, run)
+
+    # Making changes.
+
+    def _edit(self) -> Result:
+        # A draft is held from the read to the write, so that edits which race all land, one after another.
+        with self._draft.locked(self.options.get("cancel")) if self._draft else contextlib.nullcontext():
+            changes, notes = edits.requested(self.bound, self.workspace)
+            self._check_writable(changes)
+            if self._draft:
+                result = self._record(changes)
+            else:
+                pin = self._describe("diff", changes)
+                result = self._place(pin, self._admit(pin) if self._needs_person(pin) else None)
+        return dataclasses.replace(result, notes=(*result.notes, *notes)) if result.ok else result
+
+    def _placed(self, called: Called, place: Callable[[], Settled]) -> Result:
+        return self.recorder.placed(called, self.workspace.root, self.bound.tool.profile.name, place)
+
+    def _record(self, changes: Sequence[Change]) -> Result:
+        def record() -> Settled:
+            assert self._draft
+            try:
+                self._draft.record(changes)
+            except Refusal as refusal:
+                return Settled(changed_by(()), refusal)
+            return Settled(changed_by(changes))
+
+        return self._using(None, False, lambda called: self._placed(called, record))
+
+    def _place(self, diff: Pin, approved: Pin | None) -> Result:
+        # Once more, since a path can have become protected while the person was asked.
+        self._check_writable(diff.changes)
+        place = placing(self.workspace.root, diff.changes, self.options.get("cancel"))
+        result = self._using(approved, True, lambda called: self._placed(called, place))
+        return dataclasses.replace(result, **diff.ran) if result.ok else result
 
 
 def _waiting(pin: Pin, declined: bool = False) -> Refusal:
     what = "this call" if pin.kind == "call" else "this change, which has not been made"
+    if pin.draft:
+        what += ", along with what the draft holds now"
     detail = f"a person {'has declined' if declined else 'must approve'} {what} (pin {pin.id})"
     return Refusal("approval_required", detail, approval=pin.id)

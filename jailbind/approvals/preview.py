@@ -1,106 +1,79 @@
-"""What a person is shown of a pin. Every line is escaped here, so no interface can forget to."""
+"""What a person is shown of a pin."""
 
-import difflib
-import hashlib
 import json
-import os
 import shlex
-import stat
-import time
 from collections.abc import Iterator
-from difflib import Match
 
-from jailbind.approvals.change import Change, digest, read_file
+from jailbind.approvals.differences import Difference, Line, differences, extent, warning
+from jailbind.approvals.edits.workbench import RealTree
 from jailbind.approvals.pin import Pin
-from jailbind.text import printable
-
-Line = tuple[str, str | None]
-
-_STYLES = {"+": "green", "-": "red", "@": "cyan"}
-# difflib takes cubic time on repeated lines. After this long, the changed stretch is shown whole.
-_SECONDS_TO_COMPARE = 0.5
+from jailbind.errors import Refusal
+from jailbind.fs.change import State, is_file, state_of
+from jailbind.text import exact
+from jailbind.workspace.drafts.store import Draft
 
 
-class _Matcher(difflib.SequenceMatcher[str]):
-    def __init__(self, old: list[str], new: list[str]) -> None:
-        super().__init__(None, old, new)
-        self._deadline = time.monotonic() + _SECONDS_TO_COMPARE
-
-    def find_longest_match(self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None) -> Match:
-        if time.monotonic() > self._deadline or (ahi or 0) - alo > 20_000:
-            return Match(alo, blo, 0)
-        return super().find_longest_match(alo, ahi, blo, bhi)
+def present_state(path: str) -> State:
+    try:
+        return state_of(path)
+    except (OSError, Refusal):
+        return None
 
 
 def present_digest(path: str) -> str | None:
     """None where there is no regular file."""
-    try:
-        if not stat.S_ISREG(os.lstat(path).st_mode):
-            return None
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return None
+    return state if is_file(state := present_state(path)) else None
 
 
 def is_stale(pin: Pin) -> bool:
-    expected = {**pin.files, **{change.path: change.before for change in pin.changes}}
-    return any(present_digest(f"{pin.workspace}/{path}") != sha256 for path, sha256 in expected.items())
+    if pin.draft and Draft(pin.workspace, pin.draft).digest != pin.draft_sha256:
+        return True
+    return any(present_digest(f"{pin.workspace}/{path}") != sha256 for path, sha256 in pin.files.items()) or any(
+        present_state(f"{pin.workspace}/{change.path}") != change.before for change in pin.changes
+    )
 
 
-def _lines(content: bytes | None) -> list[str]:
-    # Only LF ends a line. Any other separator is shown, escaped, within one.
-    *whole, last = (content or b"").decode(errors="surrogateescape").split("\n")
-    return [f"{line}\n" for line in whole] + ([last] if last else [])
+def _of_draft(pin: Pin) -> list[Difference] | None:
+    """None if the draft no longer holds what the pin covers."""
+    draft = Draft(pin.workspace, pin.draft or "")
+    with draft.locked():
+        return differences(draft.changes(), draft.base, pin.run_by) if draft.digest == pin.draft_sha256 else None
 
 
-def _shared(one: list[str], other: list[str]) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((at for at, (left, right) in pairs if left != right), min(len(one), len(other)))
+def _call(pin: Pin) -> Iterator[Line]:
+    yield exact(f"runs: {shlex.join(pin.argv)}"), "cyan"
+    for name, value in pin.args.items():
+        yield exact(f"with: {name} = {json.dumps(value, ensure_ascii=False)}"), None
+    yield from ((f"stdin: {exact(line)}", None) for line in (pin.stdin.split("\n") if pin.stdin else ()))
+    yield from ((exact(line), "yellow") for line in pin.reach)
+    yield from (warning(path, runner) for path, runner in pin.run_by.items())
 
 
-def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
-    same = _shared(old, new)
-    tail = _shared(old[same:][::-1], new[same:][::-1])
-    skipped, cut = max(same - 3, 0), max(tail - 3, 0)
-    old, new = old[skipped : len(old) - cut], new[skipped : len(new) - cut]
-    for group in _Matcher(old, new).get_grouped_opcodes():
-        yield f"@@ line {skipped + group[0][3] + 1} @@\n"
-        for kind, old_from, old_to, new_from, new_to in group:
-            yield from ((" " if kind == "equal" else "-") + line for line in old[old_from:old_to])
-            yield from ("+" + line for line in new[new_from:new_to] if kind != "equal")
+def _shown(pin: Pin) -> tuple[str, list[Line]]:
+    lines: list[Line] = []
+    if pin.kind == "diff":
+        found = differences(pin.changes, RealTree(pin.workspace).read, pin.run_by)
+        what = f"changes {extent(found)}"
+        if status := pin.ran.get("exit_code"):
+            lines.append((f"The tool that made this change ended with exit status {status}.", "yellow"))
+    else:
+        found, what = [], "runs a command"
+        lines += _call(pin)
+        if pin.draft and (drafted := _of_draft(pin)) is None:
+            lines.append(("The draft has changed since; this can no longer be approved.", "yellow"))
+        elif pin.draft and drafted:
+            found, what = drafted, f"{what} on the unreviewed {extent(drafted)} of draft {pin.draft}"
+            lines.append((f"It can run the code in draft {pin.draft}, which follows.", "yellow"))
+    what += " and touches what runs by itself" * bool(pin.run_by)
+    return what, [*lines, *(line for difference in found for line in difference.lines)]
 
 
-def _diff(change: Change, workspace: str) -> Iterator[Line]:
-    verb = "delete" if change.content is None else "modify" if change.before else "create"
-    yield f"{verb} {change.path}" + ("" if change.mode is None else f" (mode {change.mode:o})"), "bold"
-    old = read_file(f"{workspace}/{change.path}")
-    if digest(old) != change.before:
-        yield "The file has changed since; this pin can no longer be used.", "yellow"
-        return
-    if b"\0" in (old or b""):
-        yield f"-(binary, {len(old or b'')} bytes)", "red"
-        old = None
-    # New content is shown even where it looks binary: one NUL must not hide a script from the person.
-    for line in _hunks(_lines(old), _lines(change.content)):
-        yield line.removesuffix("\n"), _STYLES.get(line[0])
-        if not line.endswith("\n"):
-            yield "\\ No newline at end of file", "dim"
-
-
-def _describe(pin: Pin) -> Iterator[Line]:
-    yield f"pin {pin.id}: {pin.intent} (id {pin.tool_id}) in {pin.workspace}", "bold"
-    for change in pin.changes:
-        yield from _diff(change, pin.workspace)
-    if pin.kind == "call":
-        yield f"runs: {shlex.join(pin.argv)}", "cyan"
-        yield from (
-            (f"with: {name} = {json.dumps(value, ensure_ascii=False)}", None) for name, value in pin.args.items()
-        )
-        yield from ((f"stdin: {line}", None) for line in (pin.stdin.split("\n") if pin.stdin else ()))
-        yield from ((line, "yellow") for line in pin.reach)
+def stakes(pin: Pin) -> str:
+    """What approving would do, such as "changes 2 files (+5 -1)", in none of the model's words."""
+    return _shown(pin)[0]
 
 
 def preview(pin: Pin) -> list[Line]:
-    """Lines of plain text, each with the name of a style."""
-    return [(printable(text, keep="\t"), style) for text, style in _describe(pin)]
+    """Lines of escaped text, each with the name of a style. The first says by itself what is at stake."""
+    what, lines = _shown(pin)
+    return [(f"pin {pin.id}: {pin.intent} (id {pin.tool_id}) {what} in {exact(pin.workspace)}", "bold"), *lines]

@@ -1,6 +1,6 @@
 """Pins on disk, among jailbind's state, which no tool can read or change.
 
-A pin is a file, named for its digest and its state, whose mtime is when it expires. Whoever unlinks it has it,
+A pin is a file, named for its digest and its state, whose mtime is when it expires. Whoever renames it has it,
 so of two processes that race for a pin exactly one wins.
 """
 
@@ -52,13 +52,6 @@ class Pins:
         except (FileNotFoundError, NotADirectoryError):
             return False
 
-    def _take(self, pin: Pin, state: str) -> bool:
-        try:
-            os.unlink(self._path(pin, state))
-        except FileNotFoundError:
-            return False
-        return True
-
     def request(self, pin: Pin) -> None:
         """Leave a pin for a person to look at. It permits nothing."""
         record = pin.to_json()
@@ -97,8 +90,9 @@ class Pins:
             raise JailbindError(f"pin {pin.id} no longer waits")
 
     def deny(self, pin: Pin) -> None:
-        self._take(pin, "waiting")
-        self._take(pin, "approved")
+        for state in ("waiting", "approved"):
+            with suppress(FileNotFoundError):
+                os.unlink(self._path(pin, state))
 
     def is_approved(self, pin: Pin) -> bool:
         return self._is_live(pin, "approved")
@@ -106,6 +100,19 @@ class Pins:
     def approved(self, subject: str) -> list[Pin]:
         return list(self._read(self._files("approved", subject), "approved"))
 
-    def claim(self, pin: Pin) -> bool:
-        """Use the pin up. False if another call has, or if it has expired."""
-        return self.is_approved(pin) and self._take(pin, "approved")
+    def claim(self, pin: Pin) -> str | None:
+        """Take the pin for one call, and return a token for `release`. None if another has, or if it has expired."""
+        token = self._path(pin, f"{os.urandom(6).hex()}.claimed")
+        with suppress(FileNotFoundError):
+            if self.is_approved(pin):
+                os.rename(self._path(pin, "approved"), token)
+                return token
+        return None
+
+    def release(self, pin: Pin, token: str, used: bool) -> None:
+        """An approval that came to nothing stands. A rename gives it back even on a full disk."""
+        with suppress(FileNotFoundError):
+            if used:
+                os.unlink(token)
+            else:
+                os.rename(token, self._path(pin, "approved"))

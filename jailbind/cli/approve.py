@@ -33,6 +33,7 @@ def _summary(pin: Pin) -> dict[str, object]:
         "tool_id": pin.tool_id,
         "workspace": pin.workspace,
         "paths": [change.path for change in pin.changes],
+        "draft": pin.draft,
         "argv": pin.argv if pin.kind == "call" else None,
         "expires": pin.expires,
     }
@@ -54,6 +55,7 @@ def _list(pins: list[Pin], as_json: bool) -> None:
 
 def _make_call(pin: Pin, args: argparse.Namespace, pins: Pins) -> int:
     args.workspace, args.policy, args.receipts = pin.workspace, args.policy or pin.policy, args.receipts or pin.receipts
+    args.draft = pin.draft
     if args.policy is None:
         from jailbind.policy import load, sources
 

@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from jailbind import Binder, JailbindError, assert_receipts
 from jailbind.approvals.preview import preview
 from jailbind.approvals.store import Pins
 from jailbind.fs.locations import private_dir, state_dir
+from jailbind.text import exact
 
 WRITE = {"path": "a.txt", "content": "new\n"}
 APPEND = """
@@ -132,7 +134,15 @@ def test_the_screen_cannot_lie(project):
     content = "safe\rrm -rf\x1b[2K\u202eevil\u2028x\n"
     pin = project.binder().dispatch("write_repo_file", {"path": "a\x1b[1A\n.txt", "content": content}).approval
     lines = [text for text, _ in preview(Pins().find(pin))]
-    assert lines[1:] == [r"create a\x1b[1A\n.txt", "@@ line 1 @@", r"+safe\rrm -rf\x1b[2K\u202eevil\u2028x"]
+    assert lines[1:] == [r"create a⟦\x1b⟧[1A⟦\n⟧.txt", "@@ line 1 @@", r"+safe⟦\r⟧rm -rf⟦\x1b⟧[2K⟦\u202e⟧evil⟦\u2028⟧x"]
+
+
+def test_no_two_lines_are_shown_alike_and_nothing_is_invisible():
+    parts = ["\r", "\\r", "⟦", "⟧", "\\", "r", " ", "space", "\t", "\x85", "\udc85", "e", "\u0301", "é"]
+    lines = {"".join(chosen) for length in range(4) for chosen in itertools.product(parts, repeat=length)}
+    assert len({exact(line).rstrip() for line in lines}) == len(lines)
+    assert exact("\U000e0100\u3164\ufe0f\u034f\u2800\xa0e\u0301").replace("⟦", "").replace("⟧", "").isascii()
+    assert exact('\tprint("é\\n", "हिन्दी")') == '\tprint("é\\n", "हिन्दी")'
 
 
 def test_a_diff_shows_its_place_in_a_long_file(project):

@@ -1,15 +1,13 @@
-import hashlib
 import os
-import random
-import signal
-import subprocess
 import sys
-import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import REPOSITORY, wait_until
+from support import REPOSITORY
 
-from jailbind import Binder
+from jailbind import Binder, assert_receipts
+from jailbind.approvals.preview import preview
+from jailbind.approvals.store import Pins
 
 
 @pytest.fixture
@@ -43,7 +41,7 @@ def test_a_write_keeps_the_mode_and_follows_a_link_that_stays_inside(project, bi
     assert (project.root / "run.sh").stat().st_mode & 0o7777 == 0o750
 
 
-def test_protected_and_hidden_paths_are_refused_before_any_pin_c2_c4_c5(project, asked):
+def test_protected_and_hidden_paths_are_refused_before_any_pin(project, asked):
     project.git("init", "-q")
     policy = project.write("conf/table.toml", (REPOSITORY / "profiles/default.toml").read_bytes())
     (project.root / "dangling").symlink_to(project.outside / "new")
@@ -69,12 +67,12 @@ def test_a_folder_swapped_for_a_link_after_the_check_redirects_nothing(project):
         return True
 
     result = project.binder(approver=swap).dispatch("write_repo_file", {"path": "sub/a", "content": "x"})
-    assert (result.error, result.ok) == ("write_failed", False)
+    assert (result.error, result.ok) == ("write_failed", False), result
     assert not os.listdir(project.outside)
 
 
 @pytest.mark.parametrize("args", [{"path": "a.txt"}, {"path": "a.txt", "content": None}])
-def test_missing_content_empties_nothing_e5(project, binder, args):
+def test_missing_content_empties_nothing(project, binder, args):
     project.write("a.txt", "old")
     result = binder.dispatch("write_repo_file", args)
     assert result.error == "invalid_arguments" and "truncated" in result.detail
@@ -87,27 +85,6 @@ def test_only_a_file_can_be_written(project, binder, asked, path):
     (project.root / "folder").mkdir()
     assert binder.dispatch("write_repo_file", {"path": path, "content": "x"}).error == "invalid_arguments"
     assert not asked
-
-
-@pytest.mark.parametrize(
-    ("before", "old", "new", "after"),
-    [
-        (b"a b c", "b", "", b"a  c"),
-        (b"\xef\xbb\xbfa\xff b", "b", "é", b"\xef\xbb\xbfa\xff \xc3\xa9"),
-        (b"a\r\nb\r\nc\r\n", "a\nb", "a\nx\ny", b"a\r\nx\r\ny\r\nc\r\n"),
-        (b"a\r\nb\r\n", "a\r\n", "x\r\n", b"x\r\nb\r\n"),
-        (b"aaa", "aa", "x", "more than once"),
-        (b"abc", "x", "y", "does not occur"),
-        (b"abc", "", "y", "is empty"),
-    ],
-)
-def test_an_edit_replaces_one_unique_occurrence(project, binder, before, old, new, after):
-    target = project.write("a.txt", before)
-    result = binder.dispatch("edit_repo_file", {"path": "a.txt", "old": old, "new": new})
-    if isinstance(after, bytes):
-        assert result.ok and target.read_bytes() == after
-    else:
-        assert after in result.detail and target.read_bytes() == before
 
 
 def test_a_write_that_runs_out_of_room_leaves_the_old_content_and_no_litter(project):
@@ -128,43 +105,79 @@ def test_a_write_that_runs_out_of_room_leaves_the_old_content_and_no_litter(proj
                 print(binder.dispatch("write_repo_file", args).for_model())
     """
     done = project.unjailed([sys.executable, "-c", script])
-    assert done.stdout.splitlines() == ["failed: write_failed: File too large"] * 2, done.stderr
+    assert done.stdout.count("failed: write_failed: File too large; nothing was changed") == 2, done.stderr
     assert names(project.root) == ["a.txt"] and (project.root / "a.txt").read_text() == "old"
 
 
-WRITER = """
-import itertools, jailbind, os, sys
-binder = jailbind.Binder(receipts=sys.argv[1], approver=lambda pin: True)
-binder.check("write_repo_file", {"path": "a", "content": ""})
-import jailbind.approvals.gate
-for line in sys.stdin:
-    if (pid := os.fork()) == 0:
-        for number in itertools.count():
-            path = f"{line.strip()}-{number}/sub/new.txt" if number % 2 else "a.txt"
-            assert binder.dispatch("write_repo_file", {"path": path, "content": f"{line}{number:09}\\n" * 2000}).ok
-            if not number:
-                print(os.getpid(), flush=True)
-    print(os.waitpid(pid, 0)[1], flush=True)
-"""
+def test_racing_writes_make_no_stray_file_and_each_is_credited_with_its_own_change(project, binder):
+    project.write("f", "0"), project.write("g", "END\n")
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: binder.dispatch("write_repo_file", {"path": "f", "content": str(n)}), range(200)))
+        calls = [{"path": "g", "old": "END", "new": f"{n}\nEND"} for n in range(60)]
+        edits = list(pool.map(lambda args: binder.dispatch("edit_repo_file", args), calls))
+    credited = [str(n) for n, edit in enumerate(edits) if any((edit.receipt.get("changed") or {}).values())]
+    assert names(project.root) == ["f", "g"]
+    assert sorted((project.root / "g").read_text().split()) == sorted([*credited, "END"])
+    assert_receipts(project.log)
 
 
-def test_200_kills_leave_no_half_written_file_and_no_write_without_its_line(project, pools):
-    pause = random.Random(0).uniform
-    command = [sys.executable, "-c", WRITER, project.log]
-    with subprocess.Popen(command, cwd=project.root, stdin=-1, stdout=-1, bufsize=0) as agents:
-        for turn in range(200):
-            agents.stdin.write(b"%d\n" % turn)
-            agent = int(agents.stdout.readline())
-            time.sleep(pause(0, 0.015))
-            os.kill(agent, signal.SIGKILL)
-            assert int(agents.stdout.readline()) == signal.SIGKILL
-            log = project.log.read_bytes()
-            for path in (project.root / "a.txt", *project.root.glob(f"{turn}-*")):
-                content = (path / "sub/new.txt" if path.is_dir() else path).read_bytes()
-                assert content.count(b"\n") == 4000
-                assert b'"stdin_sha256":"%s"' % hashlib.sha256(content).hexdigest().encode() in log
-    assert not [name for name in names(project.root) if ".jailbind" in name]
-    wait_until(lambda: not os.listdir(pools))
+def test_a_receipt_records_the_placing_and_no_process(project, binder):
+    binder.dispatch("write_repo_file", {"path": "a", "content": "x"})
+    started, finished = project.receipts()
+    assert (started["argv"], started["executable"], finished["changed"]["created"]) == ([], None, ["a"])
+
+
+def test_a_change_of_very_many_files_keeps_its_receipt(project):
+    for number in range(700):
+        project.write(f"d/{number:0200}")
+    binder = project.binder('tools.mv = { id = 1, builtin = "move", gate = "open" }')
+    receipt = binder.dispatch("mv", {"path": "d", "to": "e"}).receipt
+    assert sum(map(len, receipt["changed"].values())) + receipt["changed_unlisted"] == 1400
+    assert receipt["changed_unlisted"] and project.receipts()[-1]["event"] == "finished"
+
+
+def test_a_pin_outlives_a_log_that_cannot_be_written(project):
+    write = {"path": "a", "content": "x"}
+    Pins().approve(Pins().find(project.binder().dispatch("write_repo_file", write).approval))
+    assert project.binder(receipts=project.outside).dispatch("write_repo_file", write).error == "receipt_unwritable"
+    assert names(project.root) == [] and project.binder().dispatch("write_repo_file", write).ok
+
+
+@pytest.mark.parametrize("intent", ["write", "move", "tool", "staged"])
+def test_a_file_that_runs_by_itself_needs_a_person_even_at_an_open_gate(project, intent):
+    binder = project.binder("""
+        profiles.copy = { extends = "process", workspace = "copy" }
+        tools.write = { id = 1, builtin = "write", gate = "open" }
+        tools.move = { id = 2, builtin = "move", gate = "open" }
+        [tools.tool]
+        id = 3
+        profile = "process"
+        argv = ["cp", "--", "a", "{path}"]
+        args = { path = { type = "path", access = "write" }, source = { type = "path", default = "a" } }
+        mutating = true
+        gate = "open"
+        [tools.staged]
+        id = 4
+        profile = "copy"
+        argv = ["cp", "--", "a", "{path}"]
+        args.path = { type = "path", access = "name" }
+        mutating = true
+        gate = "open"
+    """)
+
+    def put(path):
+        project.write("a", "run: make\n")
+        args = {"write": {"path": path, "content": "run: make\n"}, "move": {"path": "a", "to": path}}
+        return binder.dispatch(intent, args.get(intent, {"path": path}))
+
+    workflow = project.write(".github/workflows/other.yml").with_name("ci.yml")
+    assert put("notes.txt").ok
+    pin = Pins().find(put(".github/workflows/ci.yml").approval)
+    shown = [text for text, _ in preview(pin)]
+    assert not workflow.exists() and any("runs by itself" in text and "GitHub" in text for text in shown)
+    assert intent == "tool" or "+run: make" in shown
+    Pins().approve(pin)
+    assert put(".github/workflows/ci.yml").ok and workflow.read_text() == "run: make\n"
 
 
 def test_a_deep_write_that_fails_spoils_no_later_one(project, binder, monkeypatch):

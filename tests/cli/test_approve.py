@@ -18,7 +18,7 @@ def pin(project):
 def test_listing_and_showing_approve_nothing(project, pin):
     assert [entry["id"] for entry in json.loads(project.cli("approve", "--json").stdout)] == [pin]
     assert pin in project.cli("approve").stdout
-    assert "-old\n+new\\x1b[2J\n" in project.cli("approve", pin, "--show").stdout
+    assert "-old\n+new⟦\\x1b⟧[2J\n" in project.cli("approve", pin, "--show").stdout
     piped = project.cli("approve", pin, input="y\n")
     assert piped.returncode == 2 and "--yes" in piped.stderr
     assert project.binder().dispatch("write_repo_file", WRITE).error == "approval_required"
@@ -64,5 +64,5 @@ def test_a_terminal_sees_a_coloured_diff_and_typing_ahead_answers_nothing(projec
             screen += os.read(master, 4096)
         os.write(master, answer)
     os.close(master)
-    assert b"\x1b[32m+new\\x1b[2J" in screen and b"\x1b[2J" not in screen
+    assert "\x1b[32m+new⟦\\x1b⟧[2J".encode() in screen and b"\x1b[2J" not in screen
     assert (process.returncode, (project.root / "a.txt").read_text()) == (status, content)

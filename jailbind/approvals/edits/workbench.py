@@ -1,0 +1,133 @@
+"""A tree with edits laid on it, which come out as one set of changes. It only reads the tree."""
+
+import dataclasses
+import os
+import stat
+from collections.abc import Iterator
+from typing import Protocol
+
+from jailbind.approvals.edits.encoding import refuse
+from jailbind.fs.change import FOLDER, Change, State, digest, is_file, read_file, state_of
+
+_MOST_MOVED = 50_000
+
+
+class Tree(Protocol):
+    """The workspace, or a draft of it. Paths are relative, with no link on the way."""
+
+    def state_of(self, path: str) -> State: ...
+    def read(self, path: str) -> bytes | None: ...
+    def mode(self, path: str) -> int | None: ...
+    def listdir(self, folder: str) -> list[str]: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class RealTree:
+    root: str
+
+    def state_of(self, path: str) -> State:
+        return state_of(f"{self.root}/{path}")
+
+    def read(self, path: str) -> bytes | None:
+        return read_file(f"{self.root}/{path}")
+
+    def mode(self, path: str) -> int | None:
+        try:
+            return stat.S_IMODE(os.lstat(f"{self.root}/{path}").st_mode)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def listdir(self, folder: str) -> list[str]:
+        return os.listdir(f"{self.root}/{folder}")
+
+
+class Workbench:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._changes: dict[str, Change] = {}
+        # What each path held when it was first looked at, so that a save meanwhile is not taken for it.
+        self._seen: dict[str, State] = {}
+
+    def _before(self, path: str) -> State:
+        if path not in self._seen:
+            self._seen[path] = self._tree.state_of(path)
+        return self._seen[path]
+
+    def state(self, path: str) -> State:
+        return change.after if (change := self._changes.get(path)) else self._before(path)
+
+    def read(self, path: str) -> bytes | None:
+        if change := self._changes.get(path):
+            if change.content is not None or not change.source:
+                return change.content
+            path = change.source
+        content = self._tree.read(path)
+        if self._seen.setdefault(path, found := digest(content)) != found:
+            raise refuse(f"{path} was changed by another meanwhile; try again")
+        return content
+
+    def _present(self, path: str) -> Change:
+        return self._changes.get(path) or Change(path=path, before=self._before(path))
+
+    def write(self, path: str, content: bytes) -> None:
+        self._changes[path] = dataclasses.replace(self._present(path), content=content)
+
+    def set_executable(self, path: str, executable: bool) -> None:
+        change = self._present(path)
+        mode = change.mode or self._tree.mode(change.source or path) or 0o644
+        if executable != bool(mode & 0o100):
+            mode = mode | (mode & 0o444) >> 2 if executable else mode & ~0o111
+            content = change.content if change.source else self.read(path)
+            self._changes[path] = dataclasses.replace(change, content=content, mode=mode & 0o777)
+
+    def remove(self, path: str) -> None:
+        self._changes[path] = Change(path=path, before=self._before(path))
+
+    def names_in(self, folder: str) -> list[str]:
+        """Of those that the tree has."""
+        gone = {path for path, change in self._changes.items() if change.removes}
+        return sorted(name for name in self._tree.listdir(folder) if f"{folder}/{name}" not in gone)
+
+    def _walk(self, top: str) -> Iterator[str]:
+        waiting, count = [top], 0
+        while waiting:
+            if (count := count + 1) + len(waiting) > _MOST_MOVED:
+                raise refuse(f"{top} holds more than {_MOST_MOVED:,} files")
+            if self.state(path := waiting.pop()) == FOLDER:
+                waiting += [f"{path}/{name}" for name in self._tree.listdir(path)]
+            yield path
+
+    def move(self, top: str, to: str) -> None:
+        if self.state(top) is None:
+            raise refuse(f"{top}: No such file or directory")
+        if self.state(to) is not None:
+            hint = "give the whole new path" if self.state(to) == FOLDER else "delete it first if it is to be replaced"
+            raise refuse(f"{to} already exists; {hint}")
+        if to.startswith(f"{top}/"):
+            raise refuse(f"{top} cannot be moved into itself")
+        for path in list(self._walk(top)):
+            target, state = to + path[len(top) :], self.state(path)
+            arrival = Change(path=target, before=self._before(target))
+            if state == FOLDER:
+                arrival = dataclasses.replace(arrival, folder=True, mode=self._tree.mode(path))
+            elif not is_file(state):
+                raise refuse(f"{path} is a link, which would lead somewhere else if it were moved")
+            else:
+                edited = self._present(path)
+                source = edited.source or (path if is_file(edited.before) else None)
+                moved = self._before(source) if source else None
+                arrival = dataclasses.replace(edited, path=target, before=arrival.before, source=source, moved=moved)
+            self._changes[target] = arrival
+            self.remove(path)
+
+    def prune(self) -> None:
+        """Remove the folders that these changes leave empty, as git does."""
+        filled = {change.path for change in self._changes.values() if not change.removes}
+        emptied = {path.rpartition("/")[0] for path, change in self._changes.items() if change.removes and change.before}
+        for folder in sorted(emptied, reverse=True):
+            while folder and not any(path.startswith(f"{folder}/") for path in filled) and not self.names_in(folder):
+                self.remove(folder)
+                folder = folder.rpartition("/")[0]
+
+    def changes(self) -> list[Change]:
+        return [change for _, change in sorted(self._changes.items()) if change.before or not change.removes]
