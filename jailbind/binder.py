@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from jailbind import imports
+from jailbind.approvals.unfinished import take_back_unfinished
 from jailbind.errors import JailbindError, Refusal
 from jailbind.jail.handle import Cancel, OnOutput
 from jailbind.jail.places import escape
@@ -59,6 +60,7 @@ class Binder:
         self.allow = None if allow is None else _ids(allow)
         self.log = Log(receipts)
         self.workspace = Workspace(workspace, self.policy.files, [self.log.path], self.policy.unprotect)
+        take_back_unfinished(self.workspace.root)
         self.halted = False
         self._ids = MappingProxyType({tool.intent: tool.id for tool in self.policy.tools})
         self._tools = MappingProxyType({tool.id: tool for tool in self.policy.tools})

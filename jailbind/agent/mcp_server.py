@@ -11,6 +11,7 @@ from mcp.server.stdio import stdio_server
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from jailbind import __version__
+from jailbind.agent.mcp_order import Turns
 from jailbind.agent.mcp_pins import Asker, Context
 from jailbind.agent.mcp_wire import Wire
 from jailbind.policy.model import Tool
@@ -55,6 +56,8 @@ class _Handlers:
     def __init__(self, binder: "Binder", ask_seconds: float) -> None:
         self._binder = binder
         self._asker = Asker(ask_seconds)
+        self._turns = Turns()
+        self._alone = frozenset(tool.intent for tool in binder.tools if tool.mutating or tool.gate != "open")
         self._refused: dict[object, Result] = {}
         self._offered = frozenset(tool.intent for tool in binder.tools)
 
@@ -70,7 +73,8 @@ class _Handlers:
         wanted = ctx.meta is not None and ctx.meta.get("progress_token") is not None
         progress = asyncio.create_task(_report_progress(ctx)) if wanted else None
         try:
-            outcome = self._asker.resume(params) or await self._call(ctx, params)
+            async with self._turns.turn(alone=params.name in self._alone):
+                outcome = self._asker.resume(params) or await self._call(ctx, params)
         finally:
             if progress:
                 progress.cancel()

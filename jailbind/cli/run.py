@@ -45,7 +45,7 @@ def _decide(binder: "Binder", intent: object, args: object) -> dict[str, Any]:
         return {"ok": False, "error": refusal.code, "detail": refusal.detail, **nothing}
     argv = [places.show(word) for word in spec.argv]
     found = {"tool_id": tool.id, "mutating": tool.mutating, "gate": tool.gate, "argv": argv}
-    writes = {"writes": values[tool.writes.path]} if tool.writes else {}
+    writes = {"writes": shorten(values[tool.writes.subject], 4000)} if tool.writes else {}
     return {"ok": True, "error": None, "detail": None, **found, **writes}
 
 
@@ -57,7 +57,8 @@ def _show_decision(number: int, intent: object, decision: dict[str, Any]) -> Non
         writes = f", writes {decision['writes']}" if "writes" in decision else ""
         style = "yellow" if decision["mutating"] else "bold"
         print(paint(f"{head}: id {decision['tool_id']}, gate {decision['gate']}{writes}", style))
-        print(paint(f"    {verdict.command_line(decision['argv'])}", None))
+        if decision["argv"]:
+            print(paint(f"    {verdict.command_line(decision['argv'])}", None))
     sys.stdout.flush()
 
 

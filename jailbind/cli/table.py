@@ -42,7 +42,7 @@ def _entry(tool: Tool, allowed: bool, reach: Reach) -> dict[str, Any]:
         "bare_argv": tool.bare and _words(tool.bare[1]),
         "stdin": tool.stdin and places.show(tool.stdin),
         "function": tool.function,
-        "writes": tool.writes and tool.writes.path,
+        "writes": tool.writes and tool.writes.subject,
         "cwd": tool.confinement.cwd,
         "timeout": tool.confinement.timeout,
         "args": {
@@ -92,7 +92,7 @@ def _command(words: list[str]) -> str:
 
 def _details(tool: dict[str, Any]) -> Iterator[str]:
     if tool["writes"]:
-        yield f"writes the file {{{tool['writes']}}}"
+        yield f"changes the files of {{{tool['writes']}}}"
     elif tool["function"]:
         yield f"calls {tool['function']}"
     else:

@@ -87,7 +87,8 @@ def bind(tool: Tool, args: object, workspace: Workspace) -> Bound:
         items = value if argument.type == "list" else (value,)
         words[name], settled[name] = [], ()
         for item in items:
-            if argument.kind == "path":
+            # What is deleted or moved may be a link, so those paths are resolved when the change is worked out.
+            if argument.kind == "path" and not (tool.writes and argument.access == "name"):
                 hiding = secrecy(confinement.profile.hide, confinement.profile.reveal)
                 grant = paths.resolve(name, item, argument, workspace, hiding)
                 grants += [] if grant.access == "name" else [grant]

@@ -43,16 +43,21 @@ class Argument:
 
 @dataclass(frozen=True, kw_only=True)
 class Writes:
-    """The arguments that name a file, its new content and, for an edit, the text that this replaces."""
+    """A change that jailbind makes itself, with no process. The other keys name the arguments that describe it."""
 
+    action: Literal["write", "delete", "move", "patch"] = "write"
     path: str = "path"
+    # The whole file, the text that replaces, or the patch.
     content: str = "content"
+    # For an edit: the text to replace, and a boolean that lets it occur more than once.
     replace: str | None = None
+    every: str | None = None
+    to: str = "to"
 
-
-# What produces a file in scratch, for jailbind to put in place. Without notrunc, the dd in Rust tries ftruncate.
-STAGED = "staged"
-WRITER_ARGV: tuple[Any, ...] = ("dd", "bs=64K", "status=none", "conv=notrunc", ("of=", "scratch", f"/{STAGED}"))
+    @property
+    def subject(self) -> str:
+        """The argument that says which files change."""
+        return self.content if self.action == "patch" else self.path
 
 
 class Group(NamedTuple):

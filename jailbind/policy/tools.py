@@ -10,7 +10,7 @@ from jailbind.jail import places
 from jailbind.jail.places import PATHSPECS, PLACES, Template
 from jailbind.jail.spec import Confinement, Profile
 from jailbind.policy import objects, templates, values
-from jailbind.policy.model import WRITER_ARGV, Argument, Command, Group, Tool, Writes
+from jailbind.policy.model import Argument, Command, Group, Tool, Writes
 from jailbind.policy.parsing import Notes
 from jailbind.policy.profiles import check_has_places
 from jailbind.policy.written import ToolTable, Words, given
@@ -166,28 +166,35 @@ def _check_settings(table: ToolTable, notes: Notes) -> None:
 
 
 def _check_writer(table: ToolTable, writes: Writes, profile: Profile | None, notes: Notes) -> None:
-    roles = {writes.path: "path", writes.content: "string", **({writes.replace: "string"} if writes.replace else {})}
-    for name, kind in roles.items():
-        argument = table.args.get(name)
-        if not (
-            argument and argument.type == kind and argument.required and (kind != "path" or argument.access == "write")
-        ):
-            needs = 'a required path with access = "write"' if kind == "path" else "a required string"
+    roles = {
+        "write": {writes.path: "write", writes.content: "string", writes.replace: "string", writes.every: "boolean"},
+        "delete": {writes.path: "name"},
+        "move": {writes.path: "name", writes.to: "name"},
+        "patch": {writes.content: "string"},
+    }[writes.action]
+    for name, role in ((name, role) for name, role in roles.items() if name):
+        argument, is_path = table.args.get(name), role in ("write", "name")
+        fits = argument and (argument.type, argument.access) == (("path", role) if is_path else (role, None))
+        if not (argument and fits and (argument.required or role == "boolean")):
+            needs = (
+                f'a required path with access = "{role}"' if is_path else f"a {'required ' * (role == 'string')}{role}"
+            )
             notes.add("writes", f"{name!r} must be declared in args, as {needs}")
     for name in table.args.keys() - roles.keys():
         notes.under("args").add(name, "is never used; name it in `writes`, or remove it")
-    if profile and (not profile.scratch or profile.write or profile.workspace == "copy"):
-        notes.add("profile", 'must have scratch, no write grant and no copy; use "writer"')
+    if not table.mutating and writes.action != "write" and not notes.has("mutating"):
+        notes.add("mutating", "is false, but the tool changes files; set it to true")
+    if profile and (profile.write or profile.workspace == "copy"):
+        notes.add("profile", 'must have no write grant and no copy; use "writer"')
 
 
 def _fixed_command(table: ToolTable, python: tuple[str, ...]) -> Command | None:
     """The command of a tool that has no argv of its own."""
-    words: tuple[places.Text, ...] = WRITER_ARGV
-    if table.function is not None:
-        with open(os.path.join(os.path.dirname(__file__), "function_main.py"), encoding="utf-8") as file:
-            words = (python[0], "-c", file.read().split("\n", 2)[2], table.function, *python[1:])
-    group = Group(tuple((word,) if isinstance(word, str) else word for word in words), ())
-    return (group,) if table.function is not None or table.writes else None
+    if table.function is None:
+        return None
+    with open(os.path.join(os.path.dirname(__file__), "function_main.py"), encoding="utf-8") as file:
+        words = (python[0], "-c", file.read().split("\n", 2)[2], table.function, *python[1:])
+    return (Group(tuple((word,) for word in words), ()),)
 
 
 def compile_tool(
@@ -220,7 +227,7 @@ def compile_tool(
         for key, command in (("argv", argv), ("bare_argv", bare)):
             for word in (word for group in command or () for word in group.words):
                 check_has_places(word, key, profile, notes)
-    if not (profile and ((argv and argv[0].words) or table.builtin)):
+    if not (profile and ((argv and argv[0].words) or table.builtin or table.writes)):
         return None
     argv = argv or ()
 

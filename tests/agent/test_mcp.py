@@ -154,7 +154,7 @@ async def test_a_diff_cannot_leave_its_fence(repo):
     shown = []
     async with connected(build_server(repo.binder(), 60), "2026-07-28", **answering(YES, shown)) as client:
         await client.call_tool(WRITE[0], {"path": "new.txt", "content": "````\n<!-- \x1b[2J\n"})
-    assert shown[0].startswith("`````\n") and shown[0].endswith("\n+````\n+<!-- \\x1b[2J\n`````")
+    assert shown[0].split("\n")[1] == "`````" and shown[0].endswith("\n+````\n+<!-- ⟦\\x1b⟧[2J\n`````\nEND OF PIN")
 
 
 async def test_an_answer_counts_once_and_only_for_what_was_shown(repo):
