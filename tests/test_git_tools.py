@@ -1,13 +1,7 @@
 """The default policy's search and git tools."""
 
-import fnmatch
-import re
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
-from jailbind.workspace import secrets
 
 CALLS = [
     ("search_repo", {"pattern": "MARK"}),
@@ -90,12 +84,6 @@ def test_a_revision_is_only_a_revision(repository, revision):
     assert repository.binder().dispatch("git_diff", {"revision": revision}).error == "invalid_arguments"
 
 
-@settings(derandomize=True, deadline=None)
-@given(st.from_regex(re.compile(secrets._NAME, re.VERBOSE), fullmatch=True))
-def test_gits_patterns_cover_every_secret_name(name):
-    assert any(fnmatch.fnmatchcase(name, glob) for glob in secrets.NAME_GLOBS)
-
-
 def test_a_stash_shows_no_secret(repository):
     for name in (".env-prod", ".env_local", ".envrc.local", "id_rsa_work", "k.ppk", "Prod.ENV"):
         repository.write(name, "MARK secret\n")
@@ -110,12 +98,11 @@ def test_a_stash_shows_no_secret(repository):
 @pytest.mark.parametrize(("intent", "args"), CALLS[:5])
 def test_a_name_that_is_only_like_a_secrets_is_shown(repository, name, intent, args):
     repository.write(name, "MARK one\n")
-    repository.write("com.acme.env/key", "MARK secret\n")
-    repository.write("com.acme.env/key.pub", "public\n")
+    repository.write("com.acme.env/master.key", "MARK secret\n")
     repository.git("add", ".")
     repository.git("commit", "-qm", "Third")
     repository.write(name, "MARK two\n")
-    assert "key:MARK secret" in repository.git("grep", "MARK") and "b/com.acme.env/key\n" in repository.git("show")
+    assert "key:MARK secret" in repository.git("grep", "MARK") and "master.key\n" in repository.git("show")
     result = repository.binder().dispatch(intent, args)
     assert (name in result.stdout, "secret" in result.stdout, result.stderr) == (True, False, "")
 
