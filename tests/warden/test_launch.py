@@ -1,12 +1,13 @@
 """A tool starts in its whole jail or not at all, and inherits nothing."""
 
 import errno
+import hashlib
 import os
 import sys
 
 import psutil
 import pytest
-from jail.probing import LISTENER, PYTHON, in_jail, policy_for, python, without_jail
+from jail.probing import LISTENER, PYTHON, in_jail, needs_listener, policy_for, python, without_jail
 from support import JAILBIND, REPOSITORY
 
 from jailbind.errors import ReceiptUnwritable
@@ -64,6 +65,29 @@ def test_under_an_outer_listener_a_profile_with_hosts_is_refused(project):
     )
     (receipt,) = project.receipts()
     assert (receipt["error"], "listener" in receipt["detail"]) == ("jail_unavailable", True)
+
+
+@pytest.mark.parametrize("step", ["landlock_restrict_self", "chdir", "execve"])
+def test_a_forked_launch_that_fails_a_step_never_execs(project, step):
+    """A waiting process needs close_range, so without it each tool is forked."""
+    rules = "close_range=ENOSYS" + ("" if step == "execve" else f",{step}=EIO")
+    project.write("program", "no format").chmod(0o755)
+    policy = policy_for(["./program"], 'extends = "process"') if step == "execve" else MARKS
+    assert not dispatch_under(project, "errno", rules, policy=policy)
+    last = project.receipts()[-1]
+    assert last.get("outcome", last.get("error")) in ("setup_failed", "jail_unavailable")
+
+
+@needs_listener
+def test_a_forked_launch_has_the_whole_jail(project):
+    script = f": > out/ran; chmod 600 out/ran; cat {project.outside}/file; /usr/sbin/chroot /; ulimit -n; ls /dev/fd/9"
+    (project.outside / "file").write_text("secret")
+    policy = MARKS.replace(": > out/ran", script) + "\nlimits = { open_files = 20 }"
+    assert dispatch_under(project, "errno", "close_range=ENOSYS", policy=policy)
+    started, finished = project.receipts()
+    assert ("broker" in started["layers"], finished["denied_syscalls"]) == (True, {"chroot": 1})
+    assert finished["stdout"]["sha256"] == hashlib.sha256(b"20\n").hexdigest()
+    assert (project.root / "out/ran").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_program_that_cannot_be_executed_is_a_failed_setup(project):
