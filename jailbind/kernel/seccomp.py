@@ -16,7 +16,7 @@ _LISTENER_FLAGS = _NEW_LISTENER | _WAIT_KILLABLE_RECV
 _RECV, _SEND, _ID_VALID, _ADDFD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
 _SYNC_WAKE_UP = 1
 _CONTINUE = 1
-_ADDFD_SEND = 2
+_ADDFD_SETFD, _ADDFD_SEND = 1, 2
 
 _NOTIFICATION = struct.Struct("=QI4xi12x6Q")
 _RESPONSE = struct.Struct("=QqiI")
@@ -104,3 +104,7 @@ class Notice:
         """Make the call return a copy of `fd`, close-on-exec if `flags` says so."""
         request = struct.pack("=QIIII", self.id, _ADDFD_SEND, fd, 0, flags & os.O_CLOEXEC)
         fcntl.ioctl(self.listener, _ADDFD, request)
+
+    def install(self, fd: int, number: int) -> None:
+        """Give the caller a copy of `fd` under this number, in place of what it had there. It goes on waiting."""
+        fcntl.ioctl(self.listener, _ADDFD, struct.pack("=QIIII", self.id, _ADDFD_SETFD, fd, number, 0))

@@ -104,8 +104,7 @@ class Call:
             sandbox.name_places({"proxy": self.broker.loopback().start_proxy(self.plan.hosts).encode()})
         if job.places:
             sandbox.name_places(job.places)
-        if job.stdin:
-            sandbox.give_input(job.stdin)
+        sandbox.open_input(job.stdin, later=job.ahead)
         argv = sandbox.fill_in(job.argv)
         if sandbox.pid:
             self._follow()
@@ -115,7 +114,7 @@ class Call:
         self.listen(warden.child_events, self._attend_children)
         # The agent writes the `started` receipt meanwhile. Nothing is let through before it says that it has,
         # but for a program that the plan starts ahead, which has no input until then.
-        if not job.ahead:
+        if not job.ahead or warden.agent.pending:
             self._hear_agent()
         if not sandbox.pid:
             sandbox.fork(argv)
@@ -174,6 +173,7 @@ class Call:
                 notice.proceed()  # Our own set-up: no tool's code has run in this process yet.
             elif notice.tid == self.sandbox.pid and not self.sandbox.setup_error():
                 # The one way for a tool to start: every step of its confinement has succeeded.
+                self.sandbox.install_streams(notice)
                 notice.proceed()
                 self.launched = True
             else:

@@ -20,6 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Mapping
 
+    from jailbind.kernel.seccomp import Notice
     from jailbind.protocol import Plan, Rule, Word
 
 _MOST_KEPT_OPEN = 256
@@ -103,17 +104,8 @@ class Blueprint:
 
 
 class Sandbox:
-    """`passed` has the descriptors that came with the request, by name. The sandbox closes them.
-
-    `stdin` is what the tool reads if none was passed: "nothing", a "file" that is filled before it starts, or a
-    "pipe" that is filled after.
-    """
-
-    def __init__(
-        self, blueprint: Blueprint, thread: FilterThread | None, scratch: bytes, stdin: str, passed: dict[str, int]
-    ) -> None:
+    def __init__(self, blueprint: Blueprint, thread: FilterThread | None, scratch: bytes) -> None:
         self.plan = plan = blueprint.plan
-        self.stdin = stdin
         self.rlimits = blueprint.rlimits
         self.writable = list(blueprint.writable)
         self.granted: list[Rule] = []
@@ -127,9 +119,9 @@ class Sandbox:
         self._child: Child | ForkedChild | None = None
         self.streams: tuple[Capture, ...] = ()
         self.poller = select.poll()
+        # The call's own descriptors, by name. The sandbox closes them.
         self.passed: dict[str, int] = {}
         self._fds: list[int] = []
-        self.take_over(passed)
         try:
             self._build(blueprint, thread)
         except OSError:
@@ -145,7 +137,7 @@ class Sandbox:
             self.grant((self.scratch, rights.WRITE, 0))
         keep = plan.limits["output_kb"] << 10
         self.streams = Capture(keep), Capture(keep)
-        self._stdio = self._open_input(), self.passed.get("stdout", self.streams[0].sink), self.streams[1].sink
+        self._stdio = self._own(os.open(os.devnull, os.O_RDONLY)), self.streams[0].sink, self.streams[1].sink
         if thread:
             self._child = Child(self._stdio, self.ruleset, plan.cwd, plan.program)
             thread.start(self._child)
@@ -160,14 +152,6 @@ class Sandbox:
         self._fds.append(fd)
         return fd
 
-    def _open_input(self) -> int:
-        if "stdin" in self.passed:
-            return self.passed["stdin"]
-        if self.stdin == "pipe":
-            source, self._feed = map(self._own, os.pipe())
-            return source
-        return self._own(memfd.empty() if self.stdin == "file" else os.open(os.devnull, os.O_RDONLY))
-
     def _adopt(self, pid: int) -> None:
         self.pid = pid
         self.exited = self._own(calls.pidfd_open(pid))
@@ -177,15 +161,25 @@ class Sandbox:
         for kind, values in self.rlimits:
             resource.prlimit(pid, kind, values)
 
+    def open_input(self, content: bytes, later: bool) -> None:
+        """Make stdin a file with this content; or a pipe, for `give_input` to fill later."""
+        if later:
+            self.passed["stdin"], self._feed = map(self._own, os.pipe())
+        elif content:
+            self.passed["stdin"] = self._own(memfd.sealed(content))
+
     def give_input(self, content: bytes) -> None:
-        if self.stdin == "file":
-            memfd.fill(self._stdio[0], content)
-        elif self.stdin == "pipe":
-            self._fds.remove(self._feed)
-            if len(content) <= select.PIPE_BUF:
-                _pour(self._feed, content)
-            else:
-                _thread.start_new_thread(_pour, (self._feed, content))
+        self._fds.remove(self._feed)
+        if len(content) <= select.PIPE_BUF:
+            _pour(self._feed, content)
+        else:
+            _thread.start_new_thread(_pour, (self._feed, content))
+
+    def install_streams(self, exec_notice: Notice) -> None:
+        """A waiting process was made before the call's own stdin and stdout were known."""
+        for number, name in enumerate(("stdin", "stdout")):
+            if name in self.passed:
+                exec_notice.install(self.passed[name], number)
 
     def release(self, argv: list[bytes]) -> None:
         """Let the waiting process confine itself. Its filter then holds it at the exec."""
@@ -194,7 +188,9 @@ class Sandbox:
 
     def fork(self, argv: list[bytes]) -> None:
         """Without a waiting process. A filter with no listener lets the tool run at once."""
-        self._child = child = ForkedChild(self.plan, self._stdio, self.ruleset, self._set_limits)
+        nothing, stdout, stderr = self._stdio
+        stdio = self.passed.get("stdin", nothing), self.passed.get("stdout", stdout), stderr
+        self._child = child = ForkedChild(self.plan, stdio, self.ruleset, self._set_limits)
         try:
             child.start(argv, self.env)
         finally:

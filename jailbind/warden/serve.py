@@ -70,44 +70,38 @@ class Warden:
     def _serve_call(self, request: Request) -> None:
         self.calls += 1
         self._reusable = False
-        job, passed = request.job, {name: self.agent.fds.pop(0) for name in request.descriptors}
-        stdin = "pipe" if job.ahead else "file" if job.stdin and "stdin" not in passed else "nothing"
-        # A waiting process has its standard streams already.
-        is_ordinary = "stdin" not in passed and "stdout" not in passed
         try:
             blueprint = self._blueprint(request)
-            if is_ordinary and (sandbox := self._take_spare(blueprint, stdin)):
-                sandbox.take_over(passed)
-            else:
-                sandbox = self._sandbox(blueprint, stdin, passed)
+            sandbox = self._take_spare(blueprint) or self._sandbox(blueprint)
         except OSError as error:
             self.agent.send(Report(Observation("setup_failed", detail=error.strerror), last=True))
             return
+        sandbox.take_over({name: self.agent.fds.pop(0) for name in request.descriptors})
         try:
-            report = Call(self, sandbox, job).run()
+            report = Call(self, sandbox, request.job).run()
             self.agent.send(report)
         finally:
             sandbox.close()
         self._reusable = not report.last
-        if self._reusable and is_ordinary and self.host.waiting_processes:
+        if self._reusable and self.host.waiting_processes:
             try:
-                blueprint.spare = self._sandbox(blueprint, "pipe" if blueprint.plan.start_ahead else stdin, {})
+                blueprint.spare = self._sandbox(blueprint)
                 self.spares.add(blueprint.spare.pid)
             except OSError:
                 pass  # The next call tries again, and reports it.
 
-    def _take_spare(self, blueprint: Blueprint, stdin: str | None) -> Sandbox | None:
-        """The sandbox that was built ahead, if it has this kind of stdin. One that does not serve is taken down."""
+    def _take_spare(self, blueprint: Blueprint) -> Sandbox | None:
         sandbox, blueprint.spare = blueprint.spare, None
         if sandbox:
             self.spares.discard(sandbox.pid)
-            if sandbox.stdin != stdin or sandbox.has_died():
+            if sandbox.has_died():
                 sandbox.discard()
                 return None
         return sandbox
 
     def _retire(self, blueprint: Blueprint) -> None:
-        self._take_spare(blueprint, None)
+        if sandbox := self._take_spare(blueprint):
+            sandbox.discard()
         blueprint.close()
 
     def _blueprint(self, request: Request) -> Blueprint:
@@ -125,7 +119,7 @@ class Warden:
             self._poller.register(thread.listener, select.POLLIN)
         return self._threads.get(wanted.sha256)
 
-    def _sandbox(self, blueprint: Blueprint, stdin: str, passed: dict[str, int]) -> Sandbox:
+    def _sandbox(self, blueprint: Blueprint) -> Sandbox:
         self._built += 1
         scratch = b"%s%x" % (self._scratch_prefix, self._built)
-        return Sandbox(blueprint, self._filter_thread(blueprint.plan.filter), scratch, stdin, passed)
+        return Sandbox(blueprint, self._filter_thread(blueprint.plan.filter), scratch)
