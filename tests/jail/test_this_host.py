@@ -20,6 +20,6 @@ def test_the_host_is_the_one_that_was_asked_for():
 
 def test_the_receipt_names_the_layers_that_this_host_has(project):
     assert project.jailed(["true"]).ok
-    optional = {"broker": LISTENER, "signal-scope": ABI >= 6}
+    optional = {"broker": LISTENER, "signal-restart": LISTENER, "signal-scope": ABI >= 6}
     layers = {"seccomp", "landlock", "rlimits", "no-capabilities", *(name for name in optional if optional[name])}
     assert set(project.receipts()[0]["layers"]) == layers
