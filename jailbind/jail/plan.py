@@ -1,6 +1,7 @@
 """A confinement and the facts of a survey -> the plan that a warden takes. No I/O."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping
 
 from jailbind.fs.programs import SYSTEM_PATH
@@ -96,6 +97,15 @@ def _environment(profile: Profile, facts: Facts, root: str) -> list[Word]:
     return [as_word(entry) for entry in entries if profile.scratch or "scratch" not in places.names(entry)]
 
 
+def _may_start_ahead(confinement: Confinement, site: Site) -> bool:
+    """Only the agent's own Python: what that runs as it starts is trusted, and another's may be workspace content."""
+    profile = confinement.profile
+    is_own = os.path.dirname(site.program) == os.path.dirname(sys.executable)
+    is_steered = any(name in ("PYTHONPATH", "PYTHONHOME") for name in (*dict(profile.env), *profile.pass_env))
+    # A copy may be replaced under a waiting interpreter, and a proxy serves one call.
+    return confinement.is_function and is_own and not (is_steered or site.is_copy or profile.hosts or confinement.trace)
+
+
 def plan_for(confinement: Confinement, facts: Facts, site: Site) -> Plan:
     profile, trace = confinement.profile, confinement.trace
     return Plan(
@@ -114,6 +124,7 @@ def plan_for(confinement: Confinement, facts: Facts, site: Site) -> Plan:
         ports=profile.ports,
         stand_ins={os.fsencode(path): content for path, content in facts.stand_ins.items()},
         trace=trace.options if trace else None,
+        start_ahead=_may_start_ahead(confinement, site),
     )
 
 
@@ -122,6 +133,7 @@ def layers_of(confinement: Confinement, host: Host) -> tuple[str, ...]:
     profile = confinement.profile
     optional = {
         "broker": host.listener,
+        "signal-restart": host.signals,
         "signal-scope": host.landlock[2] & rights.SCOPE_SIGNAL,
         "private-loopback": host.listener and profile.network == "loopback",
         "private-shm": host.listener and profile.shm,

@@ -73,6 +73,8 @@ class Confinement:
     timeout: float
     sha256: str | None = None
     trace: Trace | None = None
+    # A function tool: its arguments come on stdin, and it imports nothing of the workspace before they have.
+    is_function: bool = False
 
 
 class PathGrant(NamedTuple):

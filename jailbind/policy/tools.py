@@ -239,6 +239,7 @@ def compile_tool(
             cwd=os.path.normpath(table.cwd),
             timeout=table.timeout,
             sha256=table.sha256 and table.sha256.lower(),
+            is_function=table.function is not None,
         )
 
     return Tool(

@@ -59,6 +59,7 @@ def _in_jails(root: str, receipts: str | None, policy: Policy | None, tools: lis
         pool.release(warden)
         yield doctor_host.landlock(warden.host)
         yield doctor_host.listener(warden.host)
+        yield from doctor_host.launch(warden.host)
         trials = Trials(binder, warden.host, own.name)
         yield trials.read()
         yield trials.denial()

@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from jailbind.errors import JailUnavailable
+from jailbind.jail.compiler import load_pyseccomp
 from jailbind.kernel import rights
 
 if TYPE_CHECKING:
@@ -56,6 +58,15 @@ def listener(host: "Host") -> Finding:
     )
 
 
+def launch(host: "Host") -> Iterator[Finding]:
+    """Only what falls short."""
+    if host.listener and not host.signals:
+        detail = "ptrace is denied, so a signal can make a tool's chmod, connect or exec fail with EINTR"
+        yield Finding("warn", "signals", detail, "allow ptrace, stop debugging jailbind, or use Linux 7.4 or later")
+    if not host.waiting_processes:
+        yield Finding("note", "launch", "each tool is forked when it is called, which takes a few milliseconds")
+
+
 def yama() -> Finding:
     try:
         with open(YAMA) as file:
@@ -71,10 +82,9 @@ def yama() -> Finding:
 def libseccomp() -> Finding:
     remedy = "install the system's libseccomp, 2.5 or later: sudo apt install libseccomp2"
     try:
-        import pyseccomp
-
+        pyseccomp = load_pyseccomp()
         pyseccomp.SyscallFilter(pyseccomp.ALLOW).set_attr(pyseccomp.Attr.CTL_OPTIMIZE, 2)
-    except (ImportError, RuntimeError, OSError) as error:
+    except (JailUnavailable, OSError) as error:
         return Finding("fail", "libseccomp", f"cannot be used: {error}", remedy)
     return Finding("ok", "libseccomp", "can compile filters")
 
