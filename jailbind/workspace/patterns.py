@@ -49,7 +49,7 @@ def problem_with(pattern: str) -> str | None:
     if not _TRAILING_SPACES(pattern):
         return "ends with a backslash that escapes nothing"
     if pattern.startswith("~/") or not {"", ".", ".."}.isdisjoint(anchored(pattern).split("/")):
-        return "would match nothing: write a path from the workspace's top, without ~, . or .., such as /secrets"
+        return "would match nothing: write it relative to the workspace, without ~, . or .., such as /secrets"
     if re.search(r"(?<!\\)\{(?:[^{}]*,[^{}]*|workspace)\}", pattern):
         return r"has braces, which .gitignore does not expand: write one pattern for each name, or \{ for a brace"
     try:

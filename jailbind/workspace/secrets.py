@@ -94,10 +94,16 @@ def _could_be_secret(name: str) -> bool:
 
 
 def _by_default(folder: str, name: str) -> Reason | None:
+    reason = None
     for candidate in (name, *_originals(name.lower())):
-        if (found := _secret_names().of(folder + candidate)) is not None:
-            return found if isinstance(found, Reason) and not is_template(candidate) else None
-    return None
+        found = _secret_names().of(folder + candidate)
+        if found is False or (found and is_template(candidate)):
+            break
+        if found is Reason.NAME:
+            return found
+        if found:
+            reason = Reason.DOUBTFUL
+    return reason
 
 
 class Secrecy:
