@@ -25,7 +25,7 @@ def _link_text(path: str) -> str:
 class Folder:
     """One folder's entries, each with its inode. `memo` holds what was worked out from them."""
 
-    __slots__ = ("device", "error", "files", "folders", "links", "memo", "others", "readable", "stamp")
+    __slots__ = ("device", "error", "files", "folders", "links", "memo", "others", "readable", "seen", "stamp")
 
     def __init__(self, path: str) -> None:
         self.files: dict[str, int] = {}
@@ -34,6 +34,8 @@ class Folder:
         self.links: dict[str, str] = {}
         self.others: dict[str, int] = {}
         self.memo: dict[object, Any] = {}
+        # The ctime at which a file was read and found ordinary. Unlike `memo`, it is stored with the listing.
+        self.seen: dict[str, int] = {}
         self.stamp: tuple[int, int] | None = None
         self.device = 0
         self.readable = False
@@ -69,7 +71,7 @@ class Folder:
         return self.readable, self.files, self.folders, self.links, self.others
 
     def packed(self) -> bytes:
-        return marshal.dumps((self.files, self.links, self.others))
+        return marshal.dumps((self.files, self.links, self.others, self.seen))
 
 
 class StoredFolder(Folder):
@@ -82,9 +84,9 @@ class StoredFolder(Folder):
         self.readable = True
 
     def __getattr__(self, name: str) -> Any:
-        self.files, self.links, self.others = marshal.loads(self._packed)
-        self.memo, self.error = {}, 0
+        self.files, self.links, self.others, self.seen = marshal.loads(self._packed)
+        self.memo, self.error, self._packed = {}, 0, b""
         return object.__getattribute__(self, name)
 
     def packed(self) -> bytes:
-        return self._packed
+        return self._packed or super().packed()

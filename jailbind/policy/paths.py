@@ -5,12 +5,16 @@ import stat
 
 from jailbind.errors import Refusal
 from jailbind.fs.paths import beneath, real_path
-from jailbind.jail.spec import PathGrant
+from jailbind.jail.spec import JailSpec, PathGrant
+from jailbind.kernel.libc import RESOLVE_NO_SYMLINKS, open_resolved
 from jailbind.policy.model import Argument
+from jailbind.result import Result
 from jailbind.workspace.secrets import Reason, Secrecy, enters_git
 from jailbind.workspace.workspace import Workspace
 
-_NAME_MAX = 255
+_NAME_MAX, _PATH_MAX = 255, 4096
+_TICK_NS = 10_000_000
+_SIGNS = ("Permission denied", "permission denied", "replaced after it was checked")
 _KINDS = {"read": stat.S_IFREG, "write": stat.S_IFREG, "list": stat.S_IFDIR}
 
 
@@ -60,6 +64,8 @@ def resolve(name: str, text: str, argument: Argument, workspace: Workspace, secr
     kind = 0 if isinstance(found, OSError) else stat.S_IFMT(found.st_mode)
     if not kind:
         workspace.require_root()
+    if len(os.fsencode(real)) >= _PATH_MAX:
+        raise Refusal("path_not_allowed", f"{name} cannot be reached: {Reason.TOO_DEEP.value}")
     if access == "write" and (why := workspace.why_unwritable(real, secrecy)):
         raise Refusal("path_not_allowed", f"{name} is hidden or protected: {why}")
     if reason := _why_hidden(named, real, kind, workspace, secrecy):
@@ -78,3 +84,37 @@ def resolve(name: str, text: str, argument: Argument, workspace: Workspace, secr
     if kind != _KINDS.get(access, kind):
         raise Refusal("invalid_arguments", f"{name} must be a {'folder' if access == 'list' else 'file'}")
     return PathGrant(real, access, found.st_ino)
+
+
+def open_checked(grant: PathGrant, workspace: Workspace, secrecy: Secrecy) -> int:
+    """A descriptor for a file that `resolve` has passed. Unlike a grant, it outlasts a save by rename."""
+    try:
+        fd = open_resolved(os.fsencode(grant.path), os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY, RESOLVE_NO_SYMLINKS)
+    except OSError as error:
+        raise Refusal("invalid_arguments", f"the file cannot be read: {error.strerror}") from None
+    try:
+        status = os.fstat(fd)
+        if not stat.S_ISREG(status.st_mode):
+            raise Refusal("path_not_allowed", "the path is not a regular file")
+        if reason := workspace.why_hidden(grant.path, secrecy, fd):
+            raise Refusal("path_not_allowed", f"the file is hidden: {reason.value}")
+    except BaseException:
+        os.close(fd)
+        raise
+    return fd
+
+
+def lost_a_race(spec: JailSpec, result: Result, began_ns: int) -> bool:
+    """Whether a call failed since a file that it was to read was saved by rename, and can be made again.
+
+    A grant names an inode, and the name then leads to another.
+    """
+    profile, complaint = spec.confinement.profile, f"{result.detail} {result.stderr}"
+    if profile.hosts or profile.ports or spec.confinement.trace or not any(sign in complaint for sign in _SIGNS):
+        return False
+    for grant in spec.grants:
+        _, found = _look(grant.path)
+        # A freed inode's number is often given to the next new file.
+        if not isinstance(found, OSError) and (found.st_ino != grant.inode or found.st_ctime_ns > began_ns - _TICK_NS):
+            return grant.access == "read"
+    return False

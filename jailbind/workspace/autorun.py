@@ -67,8 +67,11 @@ def guarded_in(path: str, folder: Folder, root: str) -> dict[str, str]:
     elif listed.of(relative):
         return {}  # The folder is guarded whole.
     found = {f"{path}/{name}": f"{path}/{name}" for name in entries if by_name(relative + name)}
+    if (name := os.path.basename(path)).startswith(".") and relative and listed.has_say_in(name):
+        # No name is free in such a folder as .vscode: a grant that leaves out one entry can create none.
+        found[f"{path}/*"] = f"{path}/*"
     if is_environment(folder):
         lists = shipped("autorun")
         parts = {*lists["environment_parts"], *lists["environment_markers"]}
         found |= {f"{path}/{name}": path for name in parts & {*folder.files, *folder.folders}}
-    return {} if found and any(markers_above(path, root)) else found
+    return found

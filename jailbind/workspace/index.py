@@ -89,7 +89,8 @@ class Tree:
         if waiting:
             self._scan([path for path in waiting if path == self.root or self._is_listed(path)])
             self.relisted.lose_track()
-            self._store()
+            if not whole:
+                self.store()
 
     def _is_listed(self, path: str) -> bool:
         parent, _, name = path.rpartition("/")
@@ -123,7 +124,8 @@ class Tree:
             if folder.is_current(path):
                 return folder, record[0]
         folder = Folder(path)
-        self._unstored += 1 + len(folder.files)
+        if path not in self.folders:
+            self._unstored += 1 + len(folder.files)
         return folder, _has_pointers(folder)
 
     def _scan(self, waiting: list[str]) -> None:
@@ -141,6 +143,7 @@ class Tree:
                     old.stamp = new.stamp
                     continue
                 self.with_pointers.discard(path)
+                new.seen = {name: ctime for name, ctime in old.seen.items() if name in new.files}
                 for name, inode in old.folders.items():
                     if new.folders.get(name) != inode:
                         self._forget(f"{path}/{name}")
@@ -169,7 +172,9 @@ class Tree:
                 self.with_pointers.discard(path)
                 waiting += [f"{path}/{name}" for name in folder.folders]
 
-    def _store(self) -> None:
+    def store(self, files_read: int = 0) -> None:
+        """For the next process, if that would save it enough."""
+        self._unstored += files_read
         if self._unstored >= _WORTH_STORING:
             self._unstored = 0
             # What lies in a folder that this process has not entered may serve the next one.

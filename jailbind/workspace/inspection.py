@@ -23,13 +23,14 @@ def _key_start() -> Callable[[bytes], object]:
     return re.compile("|".join(shipped("secrets")["private_keys"]).encode()).match
 
 
-def _starts_with_key(path: str) -> bool:
+def _starts_with_key(path: str, fd: int | None = None) -> bool:
     try:
-        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
+        opened = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY) if fd is None else fd
         try:
-            return bool(_key_start()(os.read(fd, _HEAD_BYTES).lstrip(_BEFORE_TEXT)))
+            return bool(_key_start()(os.pread(opened, _HEAD_BYTES, 0).lstrip(_BEFORE_TEXT)))
         finally:
-            os.close(fd)
+            if fd is None:
+                os.close(opened)
     except OSError:
         return False  # Then no tool can read it either.
 
@@ -57,6 +58,7 @@ class Inspector:
         self._around: dict[str, Checkout | None] = {}
         # The verdicts hold for as long as these are current.
         self.consulted: set[Checkout] = set()
+        self.files_read = 0
 
     def checkout(self, folder: str) -> Checkout | None:
         passed, found = [], None
@@ -91,9 +93,9 @@ class Inspector:
         modes = [_mode(f"{self._root}/{name}") for name in (*top.files, *top.folders)]
         return bool(_BY_OTHERS & ~_umask()) and any(mode and mode & _BY_OTHERS for mode in modes)
 
-    def _confirms_doubt(self, path: str) -> bool:
+    def _confirms_doubt(self, path: str, fd: int | None = None) -> bool:
         checkout = self.checkout(folder := os.path.dirname(path))
-        return not self._is_dependency(folder) and not (checkout and checkout.is_as_committed(path))
+        return not self._is_dependency(folder) and not (checkout and checkout.is_as_committed(path, fd))
 
     def _stands_out(self, path: str, status: os.stat_result, is_key: bool) -> Reason | None:
         if not is_key and (status.st_mode & _BY_OTHERS or not status.st_size):
@@ -104,12 +106,12 @@ class Inspector:
             return None
         return Reason.PRIVATE_KEY if is_key else Reason.OWNER_ONLY if self._others_can_read else None
 
-    def judge(self, path: str, status: os.stat_result) -> Reason | None:
+    def judge(self, path: str, status: os.stat_result, fd: int | None = None) -> Reason | None:
         """One regular file."""
         reason = self._secrecy.by_name(path[len(self._root) + 1 :])
         if reason is Reason.DOUBTFUL:
-            return reason if self._confirms_doubt(path) else None
-        return reason or self._stands_out(path, status, status.st_size >= _SHORTEST_KEY and _starts_with_key(path))
+            return reason if self._confirms_doubt(path, fd) else None
+        return reason or self._stands_out(path, status, status.st_size >= _SHORTEST_KEY and _starts_with_key(path, fd))
 
     def judge_folder(self, path: str, folder: Folder, by_name: dict[str, Reason]) -> dict[str, Reason]:
         """The hidden ones of a folder's files, given what their names say."""
@@ -122,18 +124,16 @@ class Inspector:
             return found
         checkout, now = self.checkout(path), time.time_ns()
         tracked, start = (checkout.tracked, f"{path}/"[len(checkout.top) + 1 :]) if checkout else ((), "")
-        # The ctime at which each file was seen to be no key.
-        plain: dict[str, int] = folder.memo.setdefault("no key", {})
         for name in [name for name in folder.files if start + name not in tracked and name not in by_name]:
             try:
                 status = os.lstat(file := f"{path}/{name}")
             except OSError:
                 continue
-            is_key = (
-                plain.get(name) != status.st_ctime_ns and status.st_size >= _SHORTEST_KEY and _starts_with_key(file)
-            )
-            if not is_key and is_settled(status, now):
-                plain[name] = status.st_ctime_ns
-            if reason := self._stands_out(file, status, is_key):
+            is_key = False
+            if folder.seen.get(name) != status.st_ctime_ns and status.st_size >= _SHORTEST_KEY:
+                self.files_read += 1
+                if not (is_key := _starts_with_key(file)) and is_settled(status, now):
+                    folder.seen[name] = status.st_ctime_ns
+            if (is_key or not status.st_mode & _BY_OTHERS) and (reason := self._stands_out(file, status, is_key)):
                 found[name] = reason
         return found

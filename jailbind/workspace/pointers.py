@@ -1,5 +1,6 @@
 """What links and git's configuration make hidden or protected, wherever in the tree they are."""
 
+import errno
 import functools
 import os
 from collections.abc import Iterator, Sequence
@@ -39,7 +40,8 @@ class Pointers:
         self._visited = set(self._sources)
         for path, folder in self._sources.items():
             if not folder.readable:
-                self.hidden[path] = Reason.UNLISTABLE  # It could hold anything.
+                # It could hold anything.
+                self.hidden[path] = Reason.TOO_DEEP if folder.error == errno.ENAMETOOLONG else Reason.UNLISTABLE
             if folder.links:
                 self._follow_links(path, folder)
             if ".git" in folder.files:

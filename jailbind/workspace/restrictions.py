@@ -154,7 +154,9 @@ class Restrictions:
             if beneath(path, self._root):
                 if "guarded" not in folder.memo:
                     folder.memo["guarded"] = autorun.guarded_in(path, folder, self._root)
-                found |= folder.memo["guarded"]
+                # An environment is guarded whole, so that a grant which opens it opens all of it.
+                if folder.memo["guarded"] and not any(autorun.markers_above(path, self._root)):
+                    found |= folder.memo["guarded"]
         return found
 
     @functools.cached_property

@@ -22,7 +22,8 @@ class Reason(enum.Enum):
     GIT_CREDENTIAL = "git's configuration could keep a credential in it"
     GIT_DATA = "it is git's own data"
     SPECIAL = "it is a socket, a FIFO or a device"
-    UNLISTABLE = "its folder cannot be listed"
+    UNLISTABLE = "it is a folder that cannot be listed"
+    TOO_DEEP = "its path is longer than the 4,096 bytes that Linux allows (PATH_MAX)"
     OWN = "it is one of jailbind's own files"
 
 

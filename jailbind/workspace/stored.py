@@ -11,7 +11,7 @@ from jailbind.fs.locations import private_dir, state_dir
 
 # For each folder: whether it has pointers, then what makes a StoredFolder.
 Records = dict[str, tuple[bool, tuple[int, int], int, dict[str, int], bytes]]
-_FORMAT = 1
+_FORMAT = 2
 _MOST_TREES = 32
 
 

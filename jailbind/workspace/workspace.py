@@ -152,6 +152,7 @@ class Workspace:
                     self._searches[secrecy, tree.root] = Search(self.root, tree, secrecy)
                 searches.append(search := self._searches[secrecy, tree.root])
                 search.update(inspector)
+            pointers.trees[0].store(inspector.files_read)
             known = self._restrictions.get((secrecy, outside))
             if not (known and known.follows_from(searches, pointers)):
                 known = Restrictions(self.root, searches, secrecy, self.private, self.protected, pointers)
@@ -164,15 +165,15 @@ class Workspace:
             restrictions, touched = self.restrictions(secrecy), self._trees[self.root].touched
             return Changes(touched.mark, touched.since(mark), restrictions)
 
-    def why_hidden(self, path: str, secrecy: Secrecy) -> Reason | None:
-        """For one path, existing or not, at the cost of that path and not of the tree."""
-        status = _status(path)
+    def why_hidden(self, path: str, secrecy: Secrecy, fd: int | None = None) -> Reason | None:
+        """For one path, existing or not, at the cost of that path and not of the tree. `fd` has the file open."""
+        status = _status(path) if fd is None else os.fstat(fd)
         kind = stat.S_IFMT(status.st_mode) if status else 0
         with self.lock:
             if lies_under(path, self.private):
                 return Reason.OWN
             if status and kind == stat.S_IFREG:
-                if reason := self._inspector(secrecy).judge(path, status):
+                if reason := self._inspector(secrecy).judge(path, status, fd):
                     return reason
                 if status.st_nlink > 1:
                     return self.restrictions(secrecy).withholds(path[len(self.root) + 1 :])

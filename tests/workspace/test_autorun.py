@@ -94,7 +94,14 @@ def test_an_environment_is_known_under_any_name(project):
 def test_a_policy_opens_a_file_by_name_and_it_then_needs_a_person(project):
     expected = {".claude/commands/a.md": "person", ".claude/settings.json": "protected", ".git/config": "protected"}
     assert verdicts(project, expected, unprotect=[".claude/commands/", ".git"]) == expected
-    tool = "tools.write = { id = 1, builtin = 'write' }"
+    tool = """
+        [tools.write]
+        id = 1
+        profile = "writer"
+        mutating = true
+        writes = {}
+        args = { path = { type = "path", access = "write" }, content = {} }
+    """
     call = "write", {"path": ".husky/pre-commit", "content": "true\n"}
     assert project.binder(tool, approver=lambda pin: True).dispatch(*call).error == "path_not_allowed"
     assert project.binder(f"unprotect = ['.husky/pre-commit']\n{tool}", approver=lambda pin: True).dispatch(*call).ok
@@ -111,4 +118,6 @@ def test_a_write_grant_goes_around_them_unless_it_names_an_environment(project):
     for name in (*closed, *opened, "env/pyvenv.cfg"):
         project.write(name)
     expected = {f"write({name!r})": "EACCES" for name in closed} | {f"write({name!r})": "ok" for name in opened}
+    project.write("app/.vscode/extensions.json")
+    expected["write('app/.vscode/tasks.json')"] = "EACCES"
     check(project, expected, profile=PYTHON + 'write = ["app", "env", "node_modules"]')

@@ -1,6 +1,7 @@
 """Which files are hidden by default, by a path argument and from a tool that has the whole tree."""
 
 import os
+import shlex
 
 import pytest
 
@@ -9,23 +10,18 @@ from jailbind.workspace.workspace import Workspace
 
 DEFAULT = secrecy((), ())
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\ndummy\n"
-CLEAR = (
-    """
+CLEAR = shlex.split("""
     terraform.tfstate terraform.tfstate.backup .kube/config .aws/credentials .docker/config.json .dev.vars
     config/master.key config/credentials/production.key .claude/settings.local.json .codex/auth.json .pgpass
     .streamlit/secrets.toml .cargo/credentials.toml .vault_pass .secrets .envs/.production/.django app.env.production
     .gnupg/private-keys-v1.d/a.key .env2 .npmrc.~1~ prod.env.save.1 prod.env.20270104 .netrc.1 id_rsa_work.bak
-""".split()
-    + [".env copy", ".env (1)", ".env - Copy (2)", "id_rsa copy", "Copy of .env", "config/master copy 2.key"]
-)
-DOUBTFUL = (
-    """
+    '.env copy' '.env (1)' '.env - Copy (2)' 'id_rsa copy' 'Copy of .env' 'config/master copy 2.key'
+""")
+DOUBTFUL = shlex.split("""
     service-account.json credentials.json client_secret_1.json token.json server.key privkey.pem cert.p12 release.jks
     terraform.tfvars kubeconfig secrets.yaml .mcp.json .cursor/mcp.json .yarnrc.yml .venv/pip.conf .m2/settings.xml
-    auth.json .flaskenv local.settings.json server.key.bak credentials-old.json
-""".split()
-    + ["credentials (1).json"]
-)
+    auth.json .flaskenv local.settings.json server.key.bak credentials-old.json 'credentials (1).json'
+""")
 ORDINARY = """
     _version.py secrets.py credentials.py keyboard.js config.json settings.xml id_rsa.pub id_rsa_test.go cacert.pem
     locales/en/auth.json terraform.example.tfvars secrets.yaml.example .env.dist tokens.json env.py .environment

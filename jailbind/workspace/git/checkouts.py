@@ -75,10 +75,10 @@ class Checkout:
         """A regular file's content and mode at HEAD, if it may be handed to a tool."""
         return self._at_head(path) if self._is_own else None
 
-    def is_as_committed(self, path: str) -> bool:
+    def is_as_committed(self, path: str, fd: int | None = None) -> bool:
         if not (found := self._at_head(path)):
             return False
-        content = read_small(path, _LARGEST_FILE)
+        content = read_small(path if fd is None else f"/proc/self/fd/{fd}", _LARGEST_FILE)
         # git may have changed the line endings on the way out.
         return content is not None and found[0] in (content, content.replace(b"\r\n", b"\n"))
 
