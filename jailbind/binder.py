@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import time
 from collections.abc import Callable, Iterable, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
@@ -18,6 +19,7 @@ from jailbind.planning.prepared import PreparedCall
 from jailbind.policy.binding import Bound, bind
 from jailbind.policy.load import load_policy, load_profile
 from jailbind.policy.model import Policy, Tool
+from jailbind.policy.paths import lost_a_race
 from jailbind.receipts.log import Log
 from jailbind.receipts.recorder import Recorder
 from jailbind.result import Result
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from jailbind.approvals.gate import Approver
 
 Path = str | os.PathLike[str]
+_MOST_TRIES = 50
 
 
 def _ids(allow: Iterable[int]) -> frozenset[int]:
@@ -113,8 +116,15 @@ class Binder:
                 options = {"on_output": on_output, "cancel": cancel}
                 asked = approver or self.approver
                 return Gate(bound, self.policy, self.workspace, self._prepare, recorder, asked, options).call()
-            with self._prepare(bound.spec) as prepared:
-                return recorder.run(prepared, tool.id, False, self.policy.sha256, on_output=on_output, cancel=cancel)
+            tries, digest = itertools.count(1), self.policy.sha256
+            while True:
+                began = time.time_ns()
+                with self._prepare(bound.spec) as prepared:
+                    result = recorder.run(prepared, tool.id, False, digest, on_output=on_output, cancel=cancel)
+                if result.ok or next(tries) == _MOST_TRIES or not lost_a_race(bound.spec, result, began):
+                    return result
+                recorder = recorder.following()
+                bound = self.check(intent, args)
         except Refusal as refusal:
             if halting and refusal.code == "unknown_intent" and self.policy.on_unknown == "halt":
                 self.halted = True
