@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 
 import nox
 
@@ -72,6 +73,18 @@ def hosts(session):
     """The confinement tests as an ordinary user, under Docker's filter and under an outer listener. Needs root."""
     _prepare(session)
     session.run("pytest", "-q", "tests/slow/kernels_hosts.py", *session.posargs)
+
+
+@nox.session(venv_backend="none")
+def pythons(session):
+    """The tests on Python 3.11 to 3.14, conda's build and a free-threaded one; or `-- BUILD -- PYTEST ARGUMENTS`."""
+    session.run(sys.executable, "tests/slow/pythons.py", "suite", *session.posargs)
+
+
+@nox.session(venv_backend="none")
+def conda(session):
+    """The main job in a git repository, from a wheel on conda's Python. Without micromamba it says so, and passes."""
+    session.run(sys.executable, "tests/slow/pythons.py", "main-job")
 
 
 @nox.session
