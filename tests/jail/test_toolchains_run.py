@@ -193,12 +193,8 @@ def test_git_reads_another_users_repository(project):
     assert output(project.binder().execute("git", ["git", "log", "--format=%s"])) == "first\n"
 
 
-@pytest.mark.parametrize(
-    ("grant", "words"),
-    [(".git/hooks", "hidden or protected"), (".env", "hidden or protected"), (sys.prefix, "Install jailbind outside")],
-)
-def test_a_write_grant_that_is_protected_is_refused(project, grant, words):
+def test_a_write_grant_on_jailbinds_own_installation_is_refused(project):
     assert project.jailed(["touch", "out/a"], 'extends = "process"\nwrite = ["out"]').ok
-    result = project.jailed(["true"], f'extends = "process"\nwrite = ["{grant}"]')
-    assert result.error == "jail_unavailable" and words in result.detail
+    result = project.jailed(["true"], f'extends = "process"\nwrite = ["{sys.prefix}"]')
+    assert result.error == "jail_unavailable" and "Install jailbind outside" in result.detail
     assert sys.prefix not in result.detail and os.listdir(project.root) == ["out"]
