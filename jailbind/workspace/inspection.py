@@ -13,7 +13,7 @@ from jailbind.workspace.git.checkouts import Checkout, Checkouts
 from jailbind.workspace.names import shipped
 from jailbind.workspace.secrets import Reason, Secrecy
 
-_HEAD_BYTES, _SHORTEST_KEY, _SAMPLE = 1024, 24, 32
+_HEAD_BYTES, _SHORTEST_KEY = 1024, 24
 _BY_OTHERS = stat.S_IRGRP | stat.S_IROTH
 _BEFORE_TEXT = b"\xef\xbb\xbf \t\r\n"
 
@@ -58,6 +58,7 @@ class Inspector:
         self._around: dict[str, Checkout | None] = {}
         # The verdicts hold for as long as these are current.
         self.consulted: set[Checkout] = set()
+        self.baseline: bool | None = None
         self.files_read = 0
 
     def checkout(self, folder: str) -> Checkout | None:
@@ -80,14 +81,16 @@ class Inspector:
         # A marker that came with the checkout could lay bare the secrets beside it.
         return any(not self.is_tracked(marker) for marker in autorun.markers_above(folder, self._root))
 
-    @functools.cached_property
-    def _others_can_read(self) -> bool:
+    def others_can_read(self) -> bool:
         """Whether a file that only its owner can read stands out. Under umask 077 every file is so."""
+        if self.baseline is None:
+            self.baseline = self._sample_modes()
+        return self.baseline
+
+    def _sample_modes(self) -> bool:
         checkout = self.checkout(self._root)
-        start = f"{self._root}/"[len(checkout.top) + 1 :] if checkout else ""
-        if checkout and (names := sorted(name for name in checkout.tracked if name.startswith(start))):
-            modes = [_mode(f"{checkout.top}/{name}") for name in names[:: len(names) // _SAMPLE + 1]]
-            shared = [bool(mode & _BY_OTHERS) for mode in modes if mode]
+        if checkout and (sample := checkout.sample(self._root)):
+            shared = [bool(mode & _BY_OTHERS) for mode in map(_mode, sample) if mode]
             return 2 * sum(shared) >= len(shared)
         top = Folder(self._root)
         modes = [_mode(f"{self._root}/{name}") for name in (*top.files, *top.folders)]
@@ -104,7 +107,7 @@ class Inspector:
             return None
         if self.is_tracked(path):
             return None
-        return Reason.PRIVATE_KEY if is_key else Reason.OWNER_ONLY if self._others_can_read else None
+        return Reason.PRIVATE_KEY if is_key else Reason.OWNER_ONLY if self.others_can_read() else None
 
     def judge(self, path: str, status: os.stat_result, fd: int | None = None) -> Reason | None:
         """One regular file."""

@@ -35,6 +35,7 @@ class Search:
         self._secrecy = secrecy
         self._marks: tuple[int | None, int | None] = None, None
         self._consulted: set[Checkout] = set()
+        self._baseline: bool | None = None
 
     def update(self, inspector: Inspector) -> None:
         """`found` stays the same object unless a finding has changed."""
@@ -44,16 +45,18 @@ class Search:
             touched = set()  # Outside the workspace only names count.
         self._marks, before = (tree.relisted.mark, tree.touched.mark), self.found
         if relisted is not None and touched is not None and all(each.is_current() for each in self._consulted):
-            stale = relisted | {path.rpartition("/")[0] for path in touched}
-            news = {path: self._look(path, inspector) for path in stale}
-            news = {path: new for path, new in news.items() if new != before.get(path)}
-            if not any(_is_landmark(new) != _is_landmark(before.get(path)) for path, new in news.items()):
+            if not (stale := relisted | {path.rpartition("/")[0] for path in touched}):
+                return
+            news = {path: new for path in stale if (new := self._look(path, inspector)) != before.get(path)}
+            moved = any(_is_landmark(new) != _is_landmark(before.get(path)) for path, new in news.items())
+            if not moved and (self._baseline is None or self._baseline == inspector.others_can_read()):
                 self._consulted |= inspector.consulted
+                self._baseline = inspector.baseline
                 if news:
                     self.found = {path: found for path, found in (before | news).items() if found}
                 return
         anew = {path: found for path in tree.folders if (found := self._look(path, inspector))}
-        self._consulted = set(inspector.consulted)
+        self._consulted, self._baseline = set(inspector.consulted), inspector.baseline
         self.found = before if anew == before else anew
 
     def _look(self, path: str, inspector: Inspector) -> Found | None:

@@ -12,6 +12,7 @@ from jailbind.fs.programs import Stamp, stamp
 from jailbind.workspace.git import gitdata
 
 _LARGEST_INDEX, _LARGEST_FILE = 1 << 29, 1 << 26
+_SAMPLE = 32
 # An index entry: times, inode, mode, owner and size; the object's id; flags; the path.
 _STATUS_BYTES, _EXTENDED = 40, 0x40
 
@@ -43,6 +44,7 @@ class Checkout:
         self.folder, self.common = folders[0], folders[-1]
         self._is_own = is_own
         self._contents: dict[str, tuple[bytes, int] | None] = {}
+        self._samples: dict[str, list[str]] = {}
         head = read_small(f"{self.folder}/HEAD", 4096) or b""
         branch = os.fsdecode(head.removeprefix(b"ref:").strip().replace(b"\0", b""))
         own = (f"{self.folder}/{name}" for name in ("index", "HEAD"))
@@ -70,6 +72,14 @@ class Checkout:
 
     def tracks(self, path: str) -> bool:
         return path[len(self.top) + 1 :] in self.tracked
+
+    def sample(self, folder: str) -> list[str]:
+        """A few of the tracked files beneath a folder, evenly spread."""
+        if folder not in self._samples:
+            start = f"{folder}/"[len(self.top) + 1 :]
+            names = sorted(name for name in self.tracked if name and name.startswith(start))
+            self._samples[folder] = [f"{self.top}/{name}" for name in names[:: len(names) // _SAMPLE + 1]]
+        return self._samples[folder]
 
     def committed(self, path: str) -> tuple[bytes, int] | None:
         """A regular file's content and mode at HEAD, if it may be handed to a tool."""
