@@ -113,8 +113,11 @@ def lost_a_race(spec: JailSpec, result: Result, began_ns: int) -> bool:
     if profile.hosts or profile.ports or spec.confinement.trace or not any(sign in complaint for sign in _SIGNS):
         return False
     for grant in spec.grants:
-        _, found = _look(grant.path)
+        try:
+            found = os.lstat(grant.path)
+        except OSError:
+            continue
         # A freed inode's number is often given to the next new file.
-        if not isinstance(found, OSError) and (found.st_ino != grant.inode or found.st_ctime_ns > began_ns - _TICK_NS):
+        if found.st_ino != grant.inode or found.st_ctime_ns > began_ns - _TICK_NS:
             return grant.access == "read"
     return False
