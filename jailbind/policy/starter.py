@@ -179,8 +179,21 @@ class Starter:
         return self._with_tests() + _written(self.further_tables()).replace("\nhosts = []", f"\n{_HOSTS}\nhosts = []")
 
 
-def _written(tables: Table) -> str:
+def _spelled(value: object) -> str:
+    """On one line. tomli-w would give each word of a command a line of its own, which is hard to review."""
     import tomli_w
 
-    groups = {name: group for name, group in tables.items() if group}
-    return "\n" + tomli_w.dumps(groups, multiline_strings=True, indent=2) if groups else ""
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{key} = {_spelled(item)}' for key, item in value.items())} }}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_spelled, value))}]"
+    return tomli_w.dumps({"value": value}, multiline_strings=True).removeprefix("value = ").rstrip()
+
+
+def _table(name: str, table: Table) -> str:
+    lines = [f"{key} = {_spelled(value)}\n" for key, value in table.items() if key != "args"]
+    return f"\n[{name}]\n{''.join(lines)}" + (_table(f"{name}.args", table["args"]) if "args" in table else "")
+
+
+def _written(tables: Table) -> str:
+    return "".join(_table(f"{group}.{name}", table) for group in tables for name, table in tables[group].items())
