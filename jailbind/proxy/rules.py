@@ -8,6 +8,7 @@ from typing import NamedTuple
 Address = IPv4Address | IPv6Address
 
 NEEDS_H11 = "needs the h11 package; run `pip install h11`"
+NEEDS_CRYPTOGRAPHY = "needs the cryptography package; run `pip install cryptography`"
 
 _AUTHORITY = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[^:\[\]]*)(?::([0-9]{1,5}))?").fullmatch
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*").fullmatch
@@ -134,6 +135,9 @@ class Rules:
         labels = target.host.split(".") if isinstance(target.host, str) else []
         wildcards = (".".join(["*", *labels[start:]]) for start in range(1, len(labels)))
         return any(Target(wildcard, target.port) in self._entries for wildcard in wildcards)
+
+    def overlaps(self, other: "Rules") -> bool:
+        return any(map(self.lists, other._entries)) or any(map(other.lists, self._entries))
 
     def admits(self, target: Target, address: Address) -> bool:
         """Whether the target may be reached at this address, which is what it resolved to."""
