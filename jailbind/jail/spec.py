@@ -22,6 +22,18 @@ class Limits:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Credential:
+    """Where a secret is read from, and where the proxy may send it. Empty `methods` or `paths` set no limit."""
+
+    name: str
+    env: str
+    hosts: tuple[str, ...]
+    methods: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
+    headers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Profile:
     """A jail profile with its parents folded in. Paths and env values are as written: see `places.parse`."""
 
@@ -47,6 +59,7 @@ class Profile:
     network: Literal["none", "loopback"] = "none"
     hosts: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()
+    credentials: tuple[Credential, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
     pass_env: tuple[str, ...] = ()
     limits: Limits = field(default_factory=Limits)
@@ -70,7 +83,8 @@ class Confinement:
     # As written, like a profile's paths.
     program: str
     cwd: str = "."
-    timeout: float
+    # None for a service.
+    timeout: float | None
     sha256: str | None = None
     trace: Trace | None = None
     # A function tool: its arguments come on stdin, and it imports nothing of the workspace before they have.

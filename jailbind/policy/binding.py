@@ -100,8 +100,8 @@ def bind(tool: Tool, args: object, workspace: Workspace) -> Bound:
     if bare:
         confinement, command = bare
     stdin = b""
-    if tool.function:
-        # Paths as the function must open them, from its working folder.
+    if tool.function or tool.remote:
+        # Paths as the function or the server must open them, from its working folder.
         spelled = {
             n: words[n] if a.type == "list" else words[n][0]
             for n, a in tool.parameters

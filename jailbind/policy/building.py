@@ -6,12 +6,13 @@ from collections.abc import Mapping
 
 from jailbind.errors import PolicyError
 from jailbind.fs.locations import shipped_dir
-from jailbind.jail.spec import Profile
+from jailbind.jail.spec import Credential, Profile
 from jailbind.policy import builtin, sources
+from jailbind.policy.credentials import compile_credential
 from jailbind.policy.model import Everywhere, Policy, Reserved, Tool
 from jailbind.policy.parsing import Notes, parse, read_toml, structure, suggestion
 from jailbind.policy.profiles import check_patterns, check_write_grants, fold
-from jailbind.policy.tools import compile_tool
+from jailbind.policy.services import Services
 from jailbind.policy.written import PolicyFile, ToolTable
 from jailbind.policy.written_profile import ProfileTable
 
@@ -23,7 +24,10 @@ _DEEPEST = 32
 class _Profiles:
     """Finds profiles by name or file, reading each once."""
 
-    def __init__(self, inline: Mapping[str, ProfileTable], notes: Notes, folder: str) -> None:
+    def __init__(
+        self, inline: Mapping[str, ProfileTable], credentials: Mapping[str, Credential], notes: Notes, folder: str
+    ) -> None:
+        self._credentials = credentials
         self.texts: dict[str, str] = {}
         self._inline = inline
         self._notes = notes
@@ -79,9 +83,9 @@ class _Profiles:
         parent = None if table.extends is None else self.get(table.extends, notes, "extends", folder)
         if parent is None and (table.extends is not None or notes.has("extends")):
             # Its own keys can still be checked, against a parent that adds no mistake of its own.
-            fold(name, table, Profile(name=name, syscalls=frozenset({"socket"})), notes)
+            fold(name, table, Profile(name=name, syscalls=frozenset({"socket"})), notes, self._credentials)
             return None
-        return fold(name, table, parent, notes)
+        return fold(name, table, parent, notes, self._credentials)
 
 
 def check_identity(intent: str, table: ToolTable, owners: dict[int, str], notes: Notes) -> None:
@@ -97,7 +101,11 @@ def check_identity(intent: str, table: ToolTable, owners: dict[int, str], notes:
 
 
 def assemble(written: PolicyFile, path: str | None, text: str, notes: Notes) -> Policy:
-    profiles = _Profiles(written.profiles, notes, os.path.dirname(path) if path else os.getcwd())
+    credentials = {
+        name: compile_credential(name, table, notes.under("credentials", name))
+        for name, table in written.credentials.items()
+    }
+    profiles = _Profiles(written.profiles, credentials, notes, os.path.dirname(path) if path else os.getcwd())
     if written.version is None and not notes.has("version"):
         notes.add("version", "is missing; start the file with version = 1")
     if not 0 < written.pin_seconds <= 30 * 86400:
@@ -109,6 +117,11 @@ def assemble(written: PolicyFile, path: str | None, text: str, notes: Notes) -> 
     for key, patterns in (*everywhere._asdict().items(), ("unprotect", written.unprotect)):
         check_patterns(key, patterns, notes)
     inline = [profiles.get(name, notes, "profiles") for name in written.profiles]
+    services = Services(written.services, written.tools.values())
+    for name, service in written.services.items():
+        here = notes.under("services", name)
+        profile = None if service.profile is None else profiles.get(service.profile, here, "profile")
+        services.add(name, profile and everywhere.applied(profile), here)
     tools: list[Tool | None] = []
     reserved, owners = [], dict[int, str]()
     for intent, table in written.tools.items():
@@ -118,9 +131,9 @@ def assemble(written: PolicyFile, path: str | None, text: str, notes: Notes) -> 
         if table.gate == "never":
             reserved.append(Reserved(intent, table.id or 0, table.mutating))
             continue
-        if table.profile is None and not here.has("profile"):
+        if table.profile is None and table.service is None and not here.has("profile"):
             here.add("profile", f"is missing; name one, such as {', '.join(sources.shipped_profiles())}")
-        tools.append(compile_tool(intent, table, profile and everywhere.applied(profile), here))
+        tools.append(services.tool(intent, table, profile and everywhere.applied(profile), here))
     for profile in profiles.built():
         check_write_grants(everywhere.applied(profile), written.unprotect, notes.under("profiles", profile.name))
     if problems := notes.lines():
@@ -136,6 +149,7 @@ def assemble(written: PolicyFile, path: str | None, text: str, notes: Notes) -> 
         profiles=tuple(map(everywhere.applied, filter(None, inline))),
         everywhere=everywhere,
         unprotect=written.unprotect,
+        services=tuple(services.compiled.values()),
     )
 
 
@@ -149,7 +163,7 @@ def build_policy(path: str | None, text: str) -> Policy:
 
 def build_profile(name: str) -> tuple[Profile, tuple[str, ...]]:
     notes = Notes("")
-    profiles = _Profiles({}, notes, os.getcwd())
+    profiles = _Profiles({}, {}, notes, os.getcwd())
     profile = profiles.get(name, notes, None)
     if profile is None or notes.lines():
         raise PolicyError(notes.lines())

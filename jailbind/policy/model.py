@@ -71,6 +71,34 @@ Command = tuple[Group, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
+class Service:
+    name: str
+    confinement: Confinement
+    argv: tuple[Template, ...]
+    protocol: Literal["mcp"] | None
+    port: int | None
+    uses: tuple[str, ...]
+    start_timeout: float
+    # Whether it goes on when the files in its copy are brought up to date.
+    keep_running: bool
+
+    @property
+    def profile(self) -> Profile:
+        return self.confinement.profile
+
+
+class Remote(NamedTuple):
+    """A tool of an MCP server, under the server's own names."""
+
+    service: str
+    name: str
+    schema_sha256: str | None
+    # As JSON text: arguments that the policy gives, and no model.
+    fixed: str
+    renames: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Tool:
     intent: str
     id: int
@@ -86,6 +114,17 @@ class Tool:
     function: str | None = None
     writes: Writes | None = None
     builtin: str | None = None
+    remote: Remote | None = None
+    # Whether a server's tool that `stages` needs a pin for the call, before the one for its changes.
+    ask_first: bool = False
+    uses: tuple[str, ...] = ()
+    # The profiles of the services that it can connect to, and of those that they can.
+    through: tuple[Profile, ...] = ()
+
+    @property
+    def leads_out(self) -> bool:
+        """Whether something can leave its jail, or outlast the binder. A credential needs `hosts`."""
+        return any(profile.hosts or profile.ports or profile.write for profile in (self.profile, *self.through))
 
     @property
     def stages(self) -> bool:
@@ -136,3 +175,4 @@ class Policy:
     everywhere: Everywhere
     # Patterns of files that run by themselves, and that a person may let a tool change all the same.
     unprotect: tuple[str, ...] = ()
+    services: tuple[Service, ...] = ()

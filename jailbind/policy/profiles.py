@@ -3,18 +3,21 @@
 import dataclasses
 import os
 import re
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 from jailbind import toolchains
 from jailbind.jail import places, syscalls
-from jailbind.jail.spec import Profile
-from jailbind.policy import hosts, templates
+from jailbind.jail.spec import Credential, Profile
+from jailbind.policy import credentials, hosts, templates
 from jailbind.policy.parsing import Notes, suggestion
 from jailbind.policy.written import given
 from jailbind.policy.written_profile import ProfileTable
 from jailbind.workspace import autorun, patterns, secrets
 
 _VARIABLE = re.compile(places.NAME).fullmatch
+_NONE: Mapping[str, Credential] = MappingProxyType({})
 _LARGEST_LIMIT = 1 << 31
 # The least that a program can start with.
 _SMALLEST_LIMITS = {"open_files": 8, "memory_mb": 24}
@@ -127,11 +130,13 @@ def check_write_grants(profile: Profile, unprotect: tuple[str, ...], notes: Note
             )
 
 
-def fold(name: str, table: ProfileTable, parent: Profile | None, notes: Notes) -> Profile:
+def fold(
+    name: str, table: ProfileTable, parent: Profile | None, notes: Notes, declared: Mapping[str, Credential] = _NONE
+) -> Profile:
     parent = parent or Profile(name=name)
     _check_lists(table, notes)
     changes: dict[str, Any] = {"name": name}
-    for key, value in given(table).items():
+    for key, value in (given(table) | {"credentials": credentials.named(table.credentials, declared, notes)}).items():
         if key not in ("extends", "syscalls", "deny_syscalls", "env", "limits"):
             changes[key] = tuple(dict.fromkeys(getattr(parent, key) + value)) if isinstance(value, tuple) else value
     if (table.hosts or table.ports) and table.network is None:
@@ -155,4 +160,5 @@ def fold(name: str, table: ProfileTable, parent: Profile | None, notes: Notes) -
             notes.add(key, 'applies only to a copy; set workspace = "copy"')
     if table.hosts or table.network == "none":
         hosts.check(profile, notes)
+    credentials.check(profile, notes)
     return profile

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from jailbind.jail.spec import Confinement, Limits, Profile
+from jailbind.jail.spec import Confinement, Credential, Limits, Profile
 from jailbind.policy import model
 
 _CLASSES: dict[str, Any] = {
     cls.__name__: cls
-    for cls in (Confinement, Limits, Profile, *vars(model).values())
+    for cls in (Confinement, Credential, Limits, Profile, *vars(model).values())
     if isinstance(cls, type) and cls.__module__ in (model.__name__, Profile.__module__)
 }
 

@@ -156,7 +156,7 @@ def _check_settings(table: ToolTable, notes: Notes) -> None:
         notes.add("sha256", "can pin only one program; remove bare_argv")
     if len(ways := [key for key in ("argv", "function", "writes") if getattr(table, key) is not None]) > 1:
         notes.add(ways[1], f"cannot go with {ways[0]}; keep one")
-    elif not ways and not table.builtin and not any(map(notes.has, ("argv", "function", "writes"))):
+    elif not (ways or table.builtin or table.service) and not any(map(notes.has, ("argv", "function", "writes"))):
         notes.add("argv", 'is missing; give the command, as in argv = ["cat", "--", "{path}"]')
     for key in ("stdin", "bare_argv") if ways and table.argv is None else ():
         if getattr(table, key) is not None:
@@ -227,7 +227,7 @@ def compile_tool(
         for key, command in (("argv", argv), ("bare_argv", bare)):
             for word in (word for group in command or () for word in group.words):
                 check_has_places(word, key, profile, notes)
-    if not (profile and ((argv and argv[0].words) or table.builtin or table.writes)):
+    if not (profile and ((argv and argv[0].words) or table.builtin or table.writes or table.service)):
         return None
     argv = argv or ()
 

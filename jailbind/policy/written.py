@@ -15,6 +15,7 @@ class ToolTable:
     """`id` is required, and so are `profile` and one of `argv`, `function` and `writes`.
 
     `builtin` supplies all but the id, and a tool whose gate is "never" needs no more.
+    A tool of an MCP server has `service` and `call` in place of a profile and a command.
     """
 
     id: int | None = None
@@ -32,6 +33,39 @@ class ToolTable:
     gate: Literal["open", "human", "never"] | None = None
     sha256: str | None = None
     args: Mapping[str, Argument] = field(default_factory=dict)
+    uses: tuple[str, ...] = ()
+    service: str | None = None
+    call: str | None = None
+    schema_sha256: str | None = None
+    fixed_args: Mapping[str, Any] = field(default_factory=dict)
+    rename_args: Mapping[str, str] = field(default_factory=dict)
+    ask_first: bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceTable:
+    """A jailed process that outlasts a call. `argv` and `profile` are required, and so is `port` or `protocol`."""
+
+    argv: tuple[str, ...] | None = None
+    profile: str | None = None
+    protocol: Literal["mcp"] | None = None
+    port: int | None = None
+    uses: tuple[str, ...] = ()
+    cwd: str = "."
+    sha256: str | None = None
+    start_timeout: float = 30
+    keep_running: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class CredentialTable:
+    """A secret that the proxy puts into requests in place of a placeholder. `env` and `hosts` are required."""
+
+    env: str = ""
+    hosts: tuple[str, ...] = ()
+    methods: tuple[str, ...] | None = None
+    paths: tuple[str, ...] | None = None
+    headers: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +79,8 @@ class PolicyFile:
     reveal: tuple[str, ...] = ()
     unprotect: tuple[str, ...] = ()
     tools: Mapping[str, ToolTable] = field(default_factory=dict)
+    services: Mapping[str, ServiceTable] = field(default_factory=dict)
+    credentials: Mapping[str, CredentialTable] = field(default_factory=dict)
     profiles: Mapping[str, ProfileTable] = field(default_factory=dict)
 
 

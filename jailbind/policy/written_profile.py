@@ -43,6 +43,7 @@ class ProfileTable:
     network: Literal["none", "loopback"] | None = None
     hosts: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()
+    credentials: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     pass_env: tuple[str, ...] = ()
     limits: LimitsTable = LimitsTable()
