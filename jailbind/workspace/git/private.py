@@ -1,0 +1,91 @@
+"""The private git folder: a repository's commits, branches, tags and index, and nothing that is secret.
+
+The real objects lie read-only beneath a store of its own. It has no stash, reflog, hook, credential or key.
+"""
+
+import os
+import re
+from collections.abc import Callable
+
+from jailbind.fs.mirror import File, Tree, mirror
+from jailbind.workspace.git import config
+from jailbind.workspace.git.config import Setting
+from jailbind.workspace.git.repository import Repository
+from jailbind.workspace.git.snapshot import Snapshot, snapshot
+
+# The user's settings without the repository's, for the git that git starts in a submodule.
+USER_CONFIG = "user.config"
+_MOST_KEPT = 256
+_decides_answers = re.compile(r"commondir|gitdir|shallow|index|packed-refs|[A-Z_]+").fullmatch
+
+
+def _core(**values: str) -> list[Setting]:
+    return [Setting("core", None, key, value) for key, value in values.items()]
+
+
+def _configs(found: Snapshot, folder: str, work_tree: str, is_copy: bool) -> Tree:
+    user = config.allowed(found.user)
+    user += _core(excludesfile=f"{folder}/info/user-ignore", attributesfile=f"{folder}/info/user-attributes")
+    is_sha256 = found.oid_bytes == 32
+    own = _core(repositoryformatversion=str(int(is_sha256)), bare="false")
+    if folder != f"{work_tree}/.git":
+        own += _core(worktree=work_tree)
+    if is_copy:
+        # A copied file has its original's size and time, and nothing else.
+        own += _core(checkstat="minimal", trustctime="false")
+    if is_sha256:
+        own.append(Setting("extensions", None, "objectformat", "sha256"))
+    whole = [*user, *config.allowed(found.local), *own]
+    return {"config": File(config.render(whole)), USER_CONFIG: File(config.render(user))}
+
+
+def _references(found: Snapshot) -> Tree:
+    tree: Tree = {"HEAD": File(b"ref: refs/heads/main\n"), "refs": {"heads": {}, "tags": {}}}
+    packed = [b"# pack-refs with: sorted \n"]
+    for name, value in sorted(found.refs.items()):
+        if b"/" in name and not value.startswith(b"ref: "):
+            packed.append(b"%s %s\n" % (value, name))
+            continue
+        *folders, last = os.fsdecode(name).split("/")
+        place = tree
+        for step in folders:
+            inner = place.setdefault(step, {})
+            place = inner if isinstance(inner, dict) else {}
+        place[last] = File(value + b"\n")
+    return tree | {"packed-refs": File(b"".join(packed))}
+
+
+def _tree(repository: Repository, found: Snapshot, folder: str, work_tree: str) -> Tree:
+    store = os.fsencode(f"{repository.common}/objects\n") if repository.common else b""
+    return {
+        **_configs(found, folder, work_tree, work_tree != repository.top),
+        **_references(found),
+        **found.indexes,
+        **({"shallow": File(found.shallow)} if found.shallow else {}),
+        "objects": {"info": {"alternates": File(store)}, "pack": {}},
+        "info": {**found.info},
+        "hooks": {},
+    }
+
+
+_trees: dict[tuple[str, str], tuple[Snapshot, Tree]] = {}
+
+
+def _is_harmless(name: str) -> bool:
+    return not _decides_answers(name)
+
+
+def place(repository: Repository, folder: str, work_tree: str, *, in_use: bool = False) -> Snapshot:
+    """Make `folder` the private git folder for `work_tree`, which is the repository's top or a copy of it.
+
+    Whatever a tool did there is undone. With `in_use`, a filter's temporary files are left for a while.
+    """
+    found = snapshot(repository)
+    kept = _trees.get((folder, work_tree))
+    if not kept or kept[0] is not found:
+        if len(_trees) > _MOST_KEPT:
+            _trees.clear()
+        kept = _trees[folder, work_tree] = found, _tree(repository, found, folder, work_tree)
+    spare: Callable[[str], bool] | None = _is_harmless if in_use else None
+    mirror(folder, kept[1], spare)
+    return found

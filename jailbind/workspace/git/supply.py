@@ -1,0 +1,112 @@
+"""What a jail needs for git to work in it: the user's git, the objects, and the way to the private git folder."""
+
+import os
+import shlex
+from collections.abc import Iterator
+
+from jailbind.fs.files import read_small
+from jailbind.fs.mirror import File, Link, Tree, mirror
+from jailbind.fs.paths import ancestors, beneath, real_path
+from jailbind.jail.facts import Supply
+from jailbind.workspace.git import config, installation, private, repository
+from jailbind.workspace.git.repository import Repository
+from jailbind.workspace.git.snapshot import snapshot
+
+# git reads these in the folders above a monorepo's project.
+_ABOVE = (".gitignore", ".gitattributes", ".gitmodules", ".mailmap")
+_MOST_SUBMODULES = 1000
+
+# Setting GIT_DIR for the whole tool would also capture the repositories that its tests make for themselves.
+_LAUNCHER = """#!/bin/sh
+# Runs git. Where git would find the workspace's real git folder, it is given the private one.
+in_workspace() {{
+    while [ $# -gt 0 ]; do
+        case $1 in
+        -C) cd -P -- "${{2:-.}}" 2>/dev/null || return; shift ;;
+        -c | --namespace | --config-env | --work-tree) shift ;;
+        --git-dir* | --bare | init | clone) return 1 ;;
+        -*) ;;
+        *) break ;;
+        esac
+        [ $# -gt 0 ] && shift
+    done
+    jailbind_top=$PWD
+    until [ -e "$jailbind_top/.git" ] || [ -z "$jailbind_top" ]; do jailbind_top=${{jailbind_top%/*}}; done
+    [ "$jailbind_top" = {top} ]
+}}
+if [ -z "$GIT_DIR" ] && cd -P . 2>/dev/null && jailbind_start=$PWD; then
+    in_workspace "$@" && set -- --git-dir={data} -c "lfs.storage=${{TMPDIR:-/tmp}}/lfs" "$@"
+    cd "$jailbind_start" || exit 128
+fi
+exec {git} "$@"
+"""
+
+
+def _with_submodules(found: Repository, root: str) -> Iterator[Repository]:
+    waiting = [found]
+    for one in waiting:
+        yield one
+        for setting in config.parse(read_small(f"{one.top}/.gitmodules") or b""):
+            if setting.name == "submodule.*.path" and len(waiting) < _MOST_SUBMODULES:
+                folder = real_path(os.path.join(one.top, setting.value))
+                inner = beneath(folder, root) and os.path.lexists(f"{folder}/.git") and repository.find(folder)
+                # The checkout names the folder, so only data that lies in this repository's own is followed.
+                if inner and inner not in waiting and beneath(inner.common, found.common):
+                    waiting.append(inner)
+
+
+def _links(programs: list[str]) -> Tree:
+    return {os.path.basename(path): Link(path) for path in reversed(programs)}
+
+
+def common(root: str, home: str) -> Supply:
+    """Without the way to a private git folder. `home` is a folder of jailbind's own for this workspace."""
+    found, git = repository.find(root), installation.find_git(root)
+    depth = found.prefix.count("/") if found else 0
+    # A repository further out is not granted, and git would stop at the sight of it.
+    env = {"GIT_CEILING_DIRECTORIES": ("", "workspace", "/.." * (depth + 1))}
+    consulted = [f"{root}/.git", f"{root}/.gitmodules", repository.trust_record(found.top if found else root), home]
+    programs, read = [git] if git else [], []
+    if found:
+        taken = snapshot(found)
+        programs += installation.filter_programs(config.allowed(taken.user), config.allowed(taken.local), root)
+        folders = [folder for folder in ancestors(os.path.dirname(root)) if beneath(folder, found.top)]
+        above = [f"{folder}/{name}" for folder in folders for name in _ABOVE]
+        read += [path for path in above if os.path.isfile(path) and not os.path.islink(path)]
+        read += [store for one in _with_submodules(found, root) for store in one.stores]
+        consulted += [*above, *taken.settings_files, f"{found.common}/objects/info/alternates"]
+    read += [path for program in programs for path in installation.needed_by(program, root)]
+    links = _links(programs)
+    return Supply(
+        bins=(f"{home}/programs",),
+        read=tuple(read),
+        support=(f"{home}/programs",),
+        env=env,
+        programs={"git": git} if git else {},
+        consulted=(*consulted, *programs),
+        provide=lambda: mirror(f"{home}/programs", links),
+    )
+
+
+def for_tool(root: str, home: str, *, in_copy: bool, is_pinned: bool) -> Supply:
+    """For a profile that can read the workspace. A copy has a private git folder in it, which git finds unaided."""
+    supply, found = common(root, home), repository.find(root)
+    if in_copy or not found or not (git := supply.programs.get("git")):
+        return supply
+    data, folder = f"{home}/data", f"{home}/launcher"
+    script = _LAUNCHER.format(top=shlex.quote(found.top), data=shlex.quote(data), git=shlex.quote(git))
+    launcher: Tree = {"git": File(os.fsencode(script), mode=0o700)}
+
+    def provide() -> None:
+        if supply.provide:
+            supply.provide()
+        mirror(folder, launcher)
+        private.place(found, data, found.top)
+
+    return supply._replace(
+        bins=(folder, *supply.bins),
+        # Read-only, like the real one: a commit that went nowhere must not look like a success.
+        support=(*supply.support, folder, data),
+        programs=supply.programs if is_pinned else {"git": f"{folder}/git"},
+        provide=provide,
+    )
