@@ -4,8 +4,6 @@ import re
 
 # Claude Code shows a result of 47 KB whole, and only the first 2 KB of one of 64 KB.
 PAGE_BYTES = 40_000
-# A file is read to be edited, so only lines that no person wrote are clipped there.
-LONGEST_READ_LINE = 10_000
 
 _NOTICE = r"\[\.\.\. \d+ (?:bytes|characters) omitted \.\.\.\]|\[jailbind: lines \d+ to \d+ of \d+"
 

@@ -19,13 +19,15 @@ def _as_typed(name: str) -> str:
     """The same for two names that differ only in how accents are composed, or in the kind of space."""
     import unicodedata
 
-    composed = unicodedata.normalize("NFC", shown(name))
+    # The headers of git's diffs have these escapes.
+    escaped = shown(name).replace("\\t", "\\x09").replace("\\n", "\\x0a")
+    composed = unicodedata.normalize("NFC", escaped)
     return "".join(" " if unicodedata.category(letter) == "Zs" else letter for letter in composed)
 
 
 def respelled(root: str, relative: str) -> str:
     """The path with each name that does not exist replaced by the one entry that looks the same, if there is one."""
-    if relative.isascii() and " " not in relative and "\\x" not in relative:
+    if relative.isascii() and " " not in relative and "\\" not in relative:
         return relative
     steps = relative.split("/")
     for at, step in enumerate(steps):

@@ -1,17 +1,38 @@
-"""Pathspecs that keep git away from every hidden file, and from those that only its history has."""
+"""`{git_excludes}`, for a policy's own git commands: pathspecs that keep git away from every hidden file."""
 
 import fnmatch
+import functools
 import re
 from collections.abc import Callable, Iterable
 
 from jailbind.fs.paths import beneath
 from jailbind.jail.spec import Profile
-from jailbind.workspace import secrets
+from jailbind.workspace import patterns, secrets
+from jailbind.workspace.names import shipped
 from jailbind.workspace.restrictions import Restrictions
 
 _PLAIN = re.compile(r"[A-Za-z0-9_.-]+").fullmatch
 # Each costs git a pattern for every character. Any beyond these are left out with the secrets.
 _MOST_SPARED = 16
+_COPIES = ("~", "#", ".bak", ".backup", ".old", ".orig", ".save")
+
+
+def as_commits(revision: str) -> str:
+    """A revision or a range that can name only commits. From a subtree, a hidden file would have another path."""
+    parts = re.split(r"(\.\.\.?)", revision, maxsplit=1)
+    return "".join(part if at & 1 else f"{part or 'HEAD'}^{{commit}}" for at, part in enumerate(parts))
+
+
+@functools.cache
+def _secret_globs() -> tuple[list[str], list[str]]:
+    """Of names, and of paths. They are for the files that only git's history has; the others are known one by one."""
+    clear = [entry.replace("%", "*") for entry in shipped("secrets")["clear"]]
+    names = [entry for entry in clear if "/" not in entry] + [f"*.env{added}" for added in _COPIES]
+    return names, [
+        entry.rstrip("/") if entry.count("/") == 1 and entry[-1] == "/" else f"**/{entry}"
+        for entry in clear
+        if "/" in entry
+    ]
 
 
 def _all_but(words: set[str]) -> list[list[str]]:
@@ -44,12 +65,12 @@ def _by_name(globs: Iterable[str]) -> Callable[[str], object]:
 
 
 def _by_path(globs: Iterable[str]) -> Callable[[str], object]:
-    return secrets.compile_globs(globs).fullmatch
+    return patterns.matcher(list(globs))
 
 
 def _shown(root: str, restrictions: Restrictions, profile: Profile) -> list[str]:
     """The files that are not hidden, although a pattern may match them."""
-    suspect, found = _by_name(secrets.NAME_GLOBS), []
+    suspect, found = _by_name(_secret_globs()[0]), []
     for path, folder in restrictions.folders.items():
         if "suspect" not in folder.memo:
             folder.memo["suspect"] = list(filter(suspect, folder.files))
@@ -62,10 +83,14 @@ def pathspecs(root: str, restrictions: Restrictions, profile: Profile, cwd: str,
     found = sorted(path[len(root) + 1 :] for path in restrictions.hidden if beneath(path, root))
     names = [
         part
-        for glob in secrets.NAME_GLOBS
+        for glob in _secret_globs()[0]
         for part in _sparing(glob, [path.lower() for path in filter(_by_name([glob]), shown)])
     ]
-    paths = [part for glob in (".ssh", *profile.hide) for part in _sparing(glob, list(filter(_by_path([glob]), shown)))]
+    paths = [
+        part
+        for glob in (*_secret_globs()[1], *profile.hide)
+        for part in _sparing(glob, list(filter(_by_path([glob]), shown)))
+    ]
     if not history:
         # git tries every pattern on every file, which adds a quarter to a search.
         names = [glob for glob in names if any(map(_by_name([glob]), found))]
@@ -74,6 +99,6 @@ def pathspecs(root: str, restrictions: Restrictions, profile: Profile, cwd: str,
     up = "../" * cwd[len(root) :].count("/")
     return [
         *(f":(exclude,glob,icase){up}**/{glob}" for glob in names),
-        *(f":(exclude,glob){up}{secrets.anchored(glob)}{tail}" for glob in paths for tail in ("", "/**")),
+        *(f":(exclude,glob){up}{patterns.anchored(glob)}{tail}" for glob in paths for tail in ("", "/**")),
         *(f":(exclude,literal){up}{path}" for path in found if not any(covers(path) for covers in covered)),
     ]

@@ -30,7 +30,6 @@ class Snapshot(NamedTuple):
     # All settings, of which only `config.allowed` may be shown to a tool.
     user: list[Setting]
     local: list[Setting]
-    settings_files: tuple[str, ...]
 
     @property
     def branch(self) -> str | None:
@@ -92,24 +91,19 @@ def _take(repository: Repository, consult: Callable[[str], None]) -> Snapshot:
         consult(path)
     size = oid_bytes(common) if own else 20
     found = refs.read(repository, size, consult) if own else {}
-    files: list[str] = []
 
     def settings(*paths: str) -> list[Setting]:
-        def note(path: str) -> None:
-            consult(path)
-            files.append(path)
-
-        return config.read(paths, own, _branch(found) or "", note)
+        return config.read(paths, own, _branch(found) or "", consult)
 
     git = installation.find_git(repository.top)
     user = settings(*config.user_files(installation.prefix_of(git) if git else "/usr"))
     if not own:
-        return Snapshot(size, {}, {}, None, _info(repository, user, [], consult), user, [], tuple(files))
+        return Snapshot(size, {}, {}, None, _info(repository, user, [], consult), user, [])
     local = settings(f"{common}/config")
     if config.is_true(config.last(local, "extensions.worktreeconfig")):
         local += settings(f"{own}/config.worktree")
     info = _info(repository, user, local, consult)
-    return Snapshot(size, found, _indexes(repository, size), data(common, "shallow"), info, user, local, tuple(files))
+    return Snapshot(size, found, _indexes(repository, size), data(common, "shallow"), info, user, local)
 
 
 _kept: dict[tuple[object, ...], tuple[dict[str, Stamp], Snapshot]] = {}

@@ -10,7 +10,6 @@ from jailbind.fs.paths import ancestors, beneath, real_path
 from jailbind.jail.facts import Supply
 from jailbind.workspace.git import config, installation, private, repository
 from jailbind.workspace.git.repository import Repository
-from jailbind.workspace.git.snapshot import snapshot
 
 # git reads these in the folders above a monorepo's project.
 _ABOVE = (".gitignore", ".gitattributes", ".gitmodules", ".mailmap")
@@ -55,58 +54,41 @@ def _with_submodules(found: Repository, root: str) -> Iterator[Repository]:
                     waiting.append(inner)
 
 
-def _links(programs: list[str]) -> Tree:
-    return {os.path.basename(path): Link(path) for path in reversed(programs)}
-
-
 def common(root: str, home: str) -> Supply:
     """Without the way to a private git folder. `home` is a folder of jailbind's own for this workspace."""
     found, git = repository.find(root), installation.find_git(root)
     depth = found.prefix.count("/") if found else 0
-    # A repository further out is not granted, and git would stop at the sight of it.
-    env = {"GIT_CEILING_DIRECTORIES": ("", "workspace", "/.." * (depth + 1))}
     consulted = [f"{root}/.git", f"{root}/.gitmodules", repository.trust_record(found.top if found else root), home]
-    programs, read = [git] if git else [], []
+    read = []
     if found:
-        taken = snapshot(found)
-        programs += installation.filter_programs(config.allowed(taken.user), config.allowed(taken.local), root)
         folders = [folder for folder in ancestors(os.path.dirname(root)) if beneath(folder, found.top)]
         above = [f"{folder}/{name}" for folder in folders for name in _ABOVE]
         read += [path for path in above if os.path.isfile(path) and not os.path.islink(path)]
         read += [store for one in _with_submodules(found, root) for store in one.stores]
-        consulted += [*above, *taken.settings_files, f"{found.common}/objects/info/alternates"]
-    read += [path for program in programs for path in installation.needed_by(program, root)]
-    links = _links(programs)
+        consulted += [*above, f"{found.common}/objects/info/alternates"]
     return Supply(
-        bins=(f"{home}/programs",),
         read=tuple(read),
-        support=(f"{home}/programs",),
-        env=env,
+        # A repository further out is not granted, and git would stop at the sight of it.
+        env={"GIT_CEILING_DIRECTORIES": ("", "workspace", "/.." * (depth + 1))},
         programs={"git": git} if git else {},
-        consulted=(*consulted, *programs),
-        provide=lambda: mirror(f"{home}/programs", links),
+        consulted=tuple(consulted),
     )
 
 
 def for_tool(root: str, home: str, *, in_copy: bool, is_pinned: bool) -> Supply:
     """For a profile that can read the workspace. A copy has a private git folder in it, which git finds unaided."""
     supply, found = common(root, home), repository.find(root)
-    if in_copy or not found or not (git := supply.programs.get("git")):
+    if not found or not (git := supply.programs.get("git")):
         return supply
-    data, folder = f"{home}/data", f"{home}/launcher"
+    data, folder = f"{home}/data", f"{home}/{'link' if in_copy else 'launcher'}"
+    if in_copy:
+        return supply._replace(bins=(folder,), provide=(lambda: mirror(folder, {"git": Link(git)}),))
     script = _LAUNCHER.format(top=shlex.quote(found.top), data=shlex.quote(data), git=shlex.quote(git))
     launcher: Tree = {"git": File(os.fsencode(script), mode=0o700)}
-
-    def provide() -> None:
-        if supply.provide:
-            supply.provide()
-        mirror(folder, launcher)
-        private.place(found, data, found.top)
-
     return supply._replace(
-        bins=(folder, *supply.bins),
+        bins=(folder,),
         # Read-only, like the real one: a commit that went nowhere must not look like a success.
-        support=(*supply.support, folder, data),
+        support=(folder, data),
         programs=supply.programs if is_pinned else {"git": f"{folder}/git"},
-        provide=provide,
+        provide=(lambda: mirror(folder, launcher), lambda: private.place(found, data, found.top)),
     )

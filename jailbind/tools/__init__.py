@@ -1,0 +1,35 @@
+"""The built-in tools that change nothing: their commands, and how their output is put to a model."""
+
+import importlib
+
+from jailbind.errors import Refusal
+from jailbind.jail.handle import OnOutput
+from jailbind.result import Result
+from jailbind.tools.call import Call, Failed
+
+# Imported on first use, so that a read does not wait for the git tools.
+_MODULES = {
+    "read": "jailbind.tools.read",
+    "list": "jailbind.tools.list",
+    "search": "jailbind.tools.search",
+    "find": "jailbind.tools.find",
+    "git_status": "jailbind.tools.git.status",
+    "git_diff": "jailbind.tools.git.diff",
+    "git_log": "jailbind.tools.git.log",
+}
+
+
+def answer(call: Call, on_output: OnOutput | None) -> Result:
+    """`on_output` gets only what the result holds: a command's own output can have parts that are withheld."""
+    try:
+        result: Result = importlib.import_module(_MODULES[call.bound.tool.builtin or ""]).answer(call)
+    except Failed as failed:
+        result = failed.result
+    except Refusal as refusal:
+        return call.recorder().refused(refusal)
+    except OSError as error:
+        return call.recorder().refused(Refusal("jail_unavailable", f"git's data could not be read: {error.strerror}"))
+    for stream, text in enumerate((result.stdout, result.stderr), 1):
+        if on_output and text:
+            on_output(stream, text.encode())
+    return result

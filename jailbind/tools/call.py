@@ -1,0 +1,127 @@
+"""One call of a built-in tool. Each command that it takes runs in the tool's jail, with receipts of its own."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from jailbind.cuts import omitted
+from jailbind.jail.facts import Supply
+from jailbind.jail.handle import Cancel
+from jailbind.jail.places import Text
+from jailbind.jail.spec import Confinement, JailSpec
+from jailbind.planning.prepared import PreparedCall
+from jailbind.policy.binding import Bound
+from jailbind.receipts.recorder import Called, Recorder
+from jailbind.result import Result
+from jailbind.workspace.secrets import Secrecy, secrecy
+from jailbind.workspace.workspace import Workspace
+
+# A command's output is paged here, so the warden must keep more of it than a model gets. Half of this is its start.
+_OUTPUT_KB = 64 * 1024
+_LONGEST_ERROR = 3000
+TOO_LARGE = "the output is over 64 MB, and only its first 32 MB can be paged through; ask for less"
+
+
+class Ran(NamedTuple):
+    """One command. `output` is its stdout, or the start of it where `ending` holds the end."""
+
+    result: Result
+    output: bytes
+    ending: bytes = b""
+
+
+class Failed(Exception):
+    """Ends the call with this result."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+@functools.lru_cache(256)
+def _confinement(base: Confinement, program: str, git: Callable[[], Supply] | None) -> Confinement:
+    """The same object each time, since plans are kept by it."""
+    profile = replace(base.profile, limits=replace(base.profile.limits, output_kb=_OUTPUT_KB))
+    return replace(base, program=program, profile=profile, git=git)
+
+
+class Call:
+    def __init__(
+        self,
+        bound: Bound,
+        workspace: Workspace,
+        prepare: Callable[[JailSpec], PreparedCall],
+        recorder: Recorder,
+        called: Called,
+        cancel: Cancel | None,
+    ) -> None:
+        self.bound = bound
+        self.values = bound.values
+        self.workspace = workspace
+        self.notes: list[str] = []
+        self._prepare = prepare
+        self._recorder = recorder
+        self._called = called
+        self._cancel = cancel
+        self._last: Result | None = None
+        self._errors = ""
+
+    @property
+    def secrecy(self) -> Secrecy:
+        profile = self.bound.tool.profile
+        return secrecy(profile.hide, profile.reveal)
+
+    def recorder(self) -> Recorder:
+        """For the next command, or for a refusal."""
+        return self._recorder.following() if self._last else self._recorder
+
+    def attempt(self, argv: Sequence[Text], *, stdin: bytes = b"", git: Callable[[], Supply] | None = None) -> Ran:
+        """Run a command, whatever its exit status. Raises Failed if it did not exit by itself."""
+        spec = self.bound.spec
+        confinement = _confinement(spec.confinement, str(argv[0]), git)
+        with self._prepare(JailSpec(confinement, list(argv), spec.grants, stdin)) as prepared:
+            result = self.recorder().run(prepared, *self._called[:3], pin=self._called.pin, cancel=self._cancel)
+            output = prepared.handle.seen and prepared.handle.seen.stdout
+        self._last = result
+        if result.error or result.outcome != "exited" or not output:
+            raise self.failure(result)
+        return Ran(result, output.head, output.tail) if output.omitted else Ran(result, output.head + output.tail)
+
+    def accept(self, ran: Ran, statuses: tuple[int, ...] = (0,)) -> Ran:
+        """Raises Failed for any other exit status. The command's warnings become part of the result."""
+        if ran.result.exit_code not in statuses:
+            raise self.failure(ran.result)
+        if ran.result.stderr not in self._errors:
+            self._errors += ran.result.stderr
+        return ran
+
+    def run(self, argv: Sequence[Text]) -> Ran:
+        return self.accept(self.attempt(argv))
+
+    def failure(self, result: Result) -> Failed:
+        # Without the output, which nothing has checked for what must be withheld.
+        return Failed(replace(result, stdout="", stderr=_brief(result.stderr), notes=tuple(self.notes), withheld=()))
+
+    def unfit(self, detail: str) -> Failed:
+        """The command ran, and showed that the tool cannot do what was asked."""
+        return Failed(replace(self.result(""), error="invalid_arguments", detail=detail))
+
+    def result(self, stdout: str, withheld: Iterable[str] = (), exit_code: int = 0) -> Result:
+        if self._last is None:
+            raise AssertionError("every answer rests on a command that ran")
+        return Result(
+            receipt=self._last.receipt,
+            outcome="exited",
+            exit_code=exit_code,
+            stdout=stdout,
+            stderr=_brief(self._errors),
+            notes=tuple(dict.fromkeys(self.notes)),
+            withheld=tuple(sorted(set(withheld))),
+        )
+
+
+def _brief(errors: str) -> str:
+    if len(errors) <= _LONGEST_ERROR:
+        return errors
+    half = _LONGEST_ERROR // 2
+    return f"{errors[:half]}\n{omitted(len(errors) - 2 * half)}\n{errors[-half:]}"

@@ -1,0 +1,1 @@
+"""The built-in tools that ask git, and what they share with `search` and `find`."""

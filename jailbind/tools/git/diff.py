@@ -1,0 +1,150 @@
+"""The built-in tool `git_diff`. git first names what changed, and is then asked for the files that may be shown."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from jailbind.cuts import PAGE_BYTES
+from jailbind.result import Result, few
+from jailbind.tools import paging
+from jailbind.tools.call import Call
+from jailbind.tools.git import files, revisions, session
+from jailbind.tools.git.session import Git, literal
+from jailbind.workspace.spelling import shown
+
+_PLAIN = ("--no-color", "--no-ext-diff", "--no-textconv", "--submodule=short", "--relative")
+_LONGEST_LINE = 1000
+# git tries each pathspec on each file.
+_MOST_PATHSPECS = 200
+# A folder of dependencies that nothing ignores would bury the real change.
+_MOST_UNTRACKED, _LARGEST_UNTRACKED = 200, 1 << 20
+
+
+class Change(NamedTuple):
+    status: str
+    # Two for a rename or a copy: the old name, then the new.
+    names: list[str]
+    is_submodule: bool
+
+
+@dataclass
+class Diff:
+    patch: bytes = b""
+    summary: list[str] = field(default_factory=list)
+    withheld: list[str] = field(default_factory=list)
+
+
+def _changes(raw: bytes) -> Iterator[Change]:
+    records = iter(os.fsdecode(raw).split("\0")[:-1])
+    for record in records:
+        old_mode, new_mode, *_, status = record[1:].split()
+        names = [next(records, "") for _ in range(2 if status[0] in "RC" else 1)]
+        yield Change(status[0], names, old_mode == new_mode == "160000")
+
+
+def _empty_tree(git: Git) -> str:
+    kind = "sha1" if git.snapshot.oid_bytes == 20 else "sha256"
+    return hashlib.new(kind, b"tree 0\0", usedforsecurity=False).hexdigest()
+
+
+def _options(git: Git) -> list[str]:
+    return [*_PLAIN, f"--src-prefix=a/{git.folder}", f"--dst-prefix=b/{git.folder}"]
+
+
+def _hidden(git: Git, names: list[str], diff: Diff) -> set[str]:
+    withholds = git.call.workspace.restrictions(git.call.secrecy).withholds
+    hidden = {name for name in names if withholds(git.folder + name)}
+    diff.withheld += [git.folder + name for name in hidden]
+    return hidden
+
+
+def _add_tracked(git: Git, revision: str, path: str, diff: Diff) -> list[Change]:
+    changes = list(_changes(git.compare("diff", ["--raw", "-z", "--relative", revision, "--", literal(path)]).output))
+    names = list(dict.fromkeys(name for change in changes for name in change.names))
+    hidden = _hidden(git, names, diff)
+    for change in changes:
+        diff.summary.append(f"{change.status} {' -> '.join(shown(git.folder + name) for name in change.names)}\n")
+    if (wanted := [name for name in names if name not in hidden]) and not git.call.values.get("names_only"):
+        pathspecs = [*map(literal, wanted if len(wanted) <= _MOST_PATHSPECS else [path])]
+        pathspecs += [f":(exclude,literal){name}" for name in sorted(hidden)]
+        diff.patch += git.compare("diff", [*_options(git), revision, "--", *pathspecs]).output
+    return changes
+
+
+def _is_large(git: Git, name: str) -> bool:
+    path = f"{git.call.workspace.root}/{git.folder}{name}"
+    return os.path.isfile(path) and os.lstat(path).st_size > _LARGEST_UNTRACKED
+
+
+def _add_untracked(git: Git, path: str, diff: Diff) -> None:
+    call = git.call
+    names = files.within(files.whole(call).untracked.get(git.folder, []), path)
+    diff.summary += [f"? {shown(git.folder + name)}\n" for name in names]
+    if call.values.get("names_only"):
+        return
+    # The shallow ones first, since those are more often a person's or a model's.
+    first = sorted(names, key=lambda name: name.count("/"))[:_MOST_UNTRACKED]
+    hidden = _hidden(git, first, diff)
+    wanted = {name for name in first if name not in hidden and name[-1] != "/" and not _is_large(git, name)}
+    if wanted:
+        index = session.index_of(tuple(git.repository.prefix + name for name in wanted), git.snapshot.oid_bytes)
+        diff.patch += git.run(["diff-index", "--patch", *_options(git), _empty_tree(git), "--"], index).output
+        call.notes.append(f"untracked, and shown as new: {few((shown(git.folder + n) for n in sorted(wanted)), 5)}")
+    if rest := [shown(git.folder + name) for name in names if name not in wanted and name not in hidden]:
+        call.notes.append(f"untracked, and too large or too many to show here: {few(rest)}")
+
+
+def _add(git: Git, revision: str, path: str, diff: Diff) -> None:
+    is_unborn = revision == "HEAD" and not git.snapshot.has_commit
+    word = _empty_tree(git) if is_unborn else revisions.checked(git, revision)
+    changes = _add_tracked(git, word, path, diff)
+    submodules = [git.folder + change.names[0] for change in changes if change.is_submodule]
+    if ".." in revision:
+        if submodules:
+            git.call.notes.append(f"to look inside a submodule, give it as `path`: {few(map(shown, submodules))}")
+        return
+    _add_untracked(git, path, diff)
+    # git calls a submodule changed only for its tracked files.
+    listed = files.whole(git.call).untracked
+    inner = [folder for folder in listed if folder != git.folder and folder.startswith(git.folder)]
+    for folder in inner:
+        is_direct = not any(folder != other and folder.startswith(other) for other in inner)
+        is_tracked = folder[len(git.folder) :] not in listed.get(git.folder, ())
+        in_scope = files.within([folder[len(git.folder) :]], path)
+        if is_direct and is_tracked and in_scope and (folder[:-1] in submodules or listed[folder]):
+            submodule = Git(git.call, folder)
+            if submodule.repository.own:
+                _add(submodule, "HEAD", ".", diff)
+
+
+def _page(call: Call, diff: Diff) -> str:
+    offset = call.values["offset"]
+    names = [os.fsencode(shown(name)) for name in sorted(diff.withheld)]
+    patch = diff.patch + b"".join(b"diff --git a/%s b/%s\n" % (name, name) for name in names)
+    lines = paging.split(patch)
+    longest = PAGE_BYTES if len(patch) <= PAGE_BYTES // 2 else _LONGEST_LINE
+    page = paging.fill(paging.clipped(paging.decoded(line), longest) for line in lines[offset - 1 :])
+    call.notes += paging.position(offset, page.lines, len(lines))
+    if page.lines < len(lines) and offset == 1:
+        call.notes.append(f"{len(diff.summary)} files differ; names_only lists them, and `path` picks one")
+    if not paging.is_utf8(b"".join(lines[offset - 1 : offset - 1 + page.lines])):
+        call.notes.append(f"a file here is not UTF-8: {paging.NOT_UTF8}")
+    return page.text
+
+
+def answer(call: Call) -> Result:
+    git, path = Git.around(call, call.values["path"])
+    git.require_repository()
+    diff = Diff()
+    _add(git, call.values["revision"], path, diff)
+    if not diff.summary:
+        is_named = path != "." and ".." not in call.values["revision"]
+        if is_named and not files.within(files.whole(call).names, call.values["path"]):
+            call.notes.append("there is no such path, or git ignores it")
+        else:
+            call.notes.append("there are no differences")
+    if call.values.get("names_only"):
+        return call.result(paging.page(diff.summary, call.values["offset"], call.notes))
+    return call.result(_page(call, diff), diff.withheld)

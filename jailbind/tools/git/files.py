@@ -1,0 +1,151 @@
+"""The workspace's files as git sees them: tracked, or untracked and not ignored, with those of inner repositories."""
+
+import os
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from jailbind.fs.paths import ancestors, beneath, lies_under
+from jailbind.fs.programs import Stamp, stamp
+from jailbind.kernel.libc import RESOLVE_NO_SYMLINKS, open_resolved
+from jailbind.tools.call import Call
+from jailbind.tools.git.session import Git, literal
+from jailbind.workspace.git import repository
+from jailbind.workspace.git.repository import Repository
+from jailbind.workspace.git.snapshot import Snapshot, snapshot
+from jailbind.workspace.workspace import Workspace
+
+_IGNORED = "files that git ignores were left out; to take them in, set include_ignored"
+_SUBMODULE = "160000"
+
+
+@dataclass
+class Listing:
+    """Names are relative to the workspace."""
+
+    names: list[str] = field(default_factory=list)
+    # By the folder of their repository, and relative to it. An inner repository is one name, ending with a slash.
+    untracked: dict[str, list[str]] = field(default_factory=dict)
+    not_checked_out: int = 0
+    # What it was made from, beside the names in the workspace.
+    sources: list[tuple[Repository, Snapshot]] = field(default_factory=list)
+
+
+class Scope(NamedTuple):
+    names: list[str]
+    # Notes for when nothing is found.
+    caveats: list[str]
+
+
+class _Kept(NamedTuple):
+    listing: Listing
+    present: frozenset[str]
+    mark: int
+    surroundings: object
+
+
+_kept: "weakref.WeakKeyDictionary[Workspace, _Kept]" = weakref.WeakKeyDictionary()
+
+
+def _add(listing: Listing, git: Git, path: str, with_ignored: bool) -> None:
+    words = ["ls-files", "-z", "-t", "--stage", "--deleted", "--others", *["--exclude-standard"] * (not with_ignored)]
+    records = os.fsdecode(git.run([*words, "--", literal(path)]).output).split("\0")[:-1]
+    base = f"{git.call.workspace.root}/{git.folder}"
+    untracked = [record[2:] for record in records if record[0] == "?"]
+    files = {name for name in untracked if name[-1] != "/"}
+    inner, gone = set(untracked) - files, set()
+    for record in (record for record in records if record[0] != "?"):
+        name = record.partition("\t")[2]
+        if record[0] == "R":
+            gone.add(name)
+        elif record.startswith(_SUBMODULE, 2):
+            inner.add(f"{name}/")
+        elif record[0] == "S" and not os.path.lexists(base + name):
+            listing.not_checked_out += 1
+        else:
+            files.add(name)
+    listing.names += [git.folder + name for name in files - gone]
+    listing.untracked[git.folder] = untracked
+    listing.sources.append((git.repository, git.snapshot))
+    for folder in sorted(inner):
+        if os.path.realpath(base + folder) + "/" == base + folder and os.path.isdir(base + folder):
+            _add(listing, Git(git.call, git.folder + folder), ".", with_ignored)
+
+
+def _listed(call: Call, path: str, with_ignored: bool) -> Listing:
+    listing = Listing()
+    _add(listing, *Git.around(call, path), with_ignored)
+    listing.names.sort(key=None if "".join(listing.names).isascii() else os.fsencode)
+    return listing
+
+
+def _surroundings(workspace: Workspace) -> tuple[Repository | None, list[Stamp], object]:
+    found = repository.find(workspace.root)
+    above = [folder for folder in ancestors(workspace.root) if found and beneath(folder, found.top)]
+    draft = getattr(workspace, "draft", None)
+    return found, [stamp(f"{folder}/.gitignore") for folder in above], draft and draft.version
+
+
+def _holds(kept: _Kept, root: str, touched: set[str] | None) -> bool:
+    """Whether nothing but the content of listed files has changed."""
+    if touched is None or any(snapshot(found) is not taken for found, taken in kept.listing.sources):
+        return False
+    names = (path[len(root) + 1 :] for path in touched)
+    return all(
+        name in kept.present and not name.endswith(".gitignore") and os.path.isfile(f"{root}/{name}") for name in names
+    )
+
+
+def whole(call: Call, fresh: bool = False) -> Listing:
+    """Kept between calls, because finding the untracked files takes longer than a search."""
+    workspace = call.workspace
+    kept = _kept.get(workspace)
+    changes, surroundings = workspace.changes_since(kept.mark if kept else None, call.secrecy), _surroundings(workspace)
+    if not fresh and kept and kept.surroundings == surroundings and _holds(kept, workspace.root, changes.paths):
+        _kept[workspace] = kept._replace(mark=changes.mark)
+        return kept.listing
+    listing = _listed(call, ".", with_ignored=False)
+    _kept[workspace] = _Kept(listing, frozenset(listing.names), changes.mark, surroundings)
+    return listing
+
+
+def within(names: list[str], path: str) -> list[str]:
+    start = f"{path}/"
+    return names if path == "." else [name for name in names if name == path or name.startswith(start)]
+
+
+def scope(call: Call, fresh: bool = False) -> Scope:
+    """The files that the call's `path` and `include_ignored` ask for. A path that git ignores is taken as it is."""
+    path = call.values["path"]
+    if not call.values.get("include_ignored"):
+        listing = whole(call, fresh)
+        if (names := within(listing.names, path)) or path == ".":
+            sparse = f"{listing.not_checked_out} tracked files are not in this sparse checkout"
+            return Scope(names, [_IGNORED] * (names != [path]) + [sparse] * bool(listing.not_checked_out))
+    return Scope(_listed(call, path, with_ignored=True).names, [])
+
+
+def _hidden(call: Call) -> Iterator[str]:
+    root = f"{call.workspace.root}/"
+    return (path[len(root) :] for path in call.workspace.restrictions(call.secrecy).hidden if path.startswith(root))
+
+
+def without_hidden(call: Call, names: list[str]) -> tuple[list[str], list[str]]:
+    """The files that exist and may be read, and the others."""
+    hidden = {name for name in _hidden(call) if not name.startswith(".git/")}
+    folders = {name for name in hidden if os.path.isdir(f"{call.workspace.root}/{name}")}
+    withheld = hidden.intersection(names).union(
+        name for name in (names if folders else ()) if lies_under(name, folders)
+    )
+    return [name for name in names if name not in withheld] if withheld else names, sorted(withheld)
+
+
+def start_of(call: Call, name: str) -> bytes:
+    """A file's first four bytes, which decide no more than the wording of a note."""
+    try:
+        path = os.fsencode(f"{call.workspace.root}/{name}")
+        with open(open_resolved(path, os.O_RDONLY | os.O_NONBLOCK, RESOLVE_NO_SYMLINKS), "rb", buffering=0) as file:
+            return file.read(4) or b""
+    except OSError:
+        return b""

@@ -1,0 +1,124 @@
+"""The built-in tool `search`. git is given the list of files as its index, so it opens no other."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jailbind.result import Result, few
+from jailbind.tools import globs, paging, patterns
+from jailbind.tools.call import TOO_LARGE, Call, Ran
+from jailbind.tools.git import files, session
+from jailbind.tools.read import marked_encoding
+from jailbind.workspace.spelling import shown
+
+_LONGEST_LINE, _BEFORE_MATCH = 500, 150
+# Only a matching line has a column.
+_RECORD = re.compile(rb"Binary file ([^\0]*?) matches\n|--\n|([^\0]+)\0(\d+)\0(?:(\d+)\0)?([^\n]*)\n")
+# With this beside the model's pattern, git names each binary file that it would otherwise pass over in silence.
+_ANY_NUL = r"\x00"
+_STRAY_BYTE = r"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})[\x80-\xbf](*SKIP)(*F)|[\x80-\xff]"
+_NEVER_TEXT = tuple(
+    f".{kind}" for kind in "png jpg jpeg gif ico webp woff woff2 ttf pdf zip gz jar mo pyc class".split()
+)
+_MOST_SAMPLED = 200
+
+
+class Line(NamedTuple):
+    name: bytes
+    number: bytes
+    # In bytes, from 1. Empty for a line of context.
+    column: bytes
+    text: bytes
+
+
+_GAP = Line(b"", b"", b"", b"")
+
+
+def _parsed(output: bytes) -> tuple[list[Line], set[str]]:
+    """The lines, and the binary files."""
+    records = _RECORD.findall(output)
+    binary = {record[0] or record[1] for record in records if record[0] or b"\0" in record[4]}
+    lines = [Line(*record[1:]) for record in records if not record[0] and record[1] not in binary]
+    # A gap stands between two groups of lines.
+    lines = [line for at, line in enumerate(lines) if line.name or (at and lines[at - 1].name)]
+    return lines[:-1] if lines and not lines[-1].name else lines, set(map(os.fsdecode, binary))
+
+
+def _rendered(lines: list[Line]) -> Iterator[str]:
+    for name, number, column, text in lines:
+        if not name:
+            yield "--\n"
+            continue
+        body, mark = paging.decoded(text), ":" if column else "-"
+        if len(body) > _LONGEST_LINE:
+            start = len(paging.decoded(text[: int(column or 1) - 1])) - _BEFORE_MATCH
+            body = paging.clipped(body, _LONGEST_LINE, max(0, min(start, len(body) - _LONGEST_LINE)))
+        yield f"{shown(os.fsdecode(name))}{mark}{number.decode()}{mark}{body}\n"
+
+
+def _grep(call: Call, index: bytes) -> Ran:
+    values = call.values
+    words = ["-n", "--column", *["-i"] * values.get("ignore_case", False)]
+    if values.get("context") and not values.get("names_only"):
+        words.append(f"-C{values['context']}")
+    expressions = patterns.for_git(values["pattern"], values.get("literal", False))
+    ran = session.grep(call, index, [*words, *(f"-e{pattern}" for pattern in (*expressions, _ANY_NUL))])
+    if problem := re.match(r"(?s)fatal: -e option, '.*': (.*)", ran.result.stderr):
+        raise call.unfit(f"pattern is no valid regular expression: {problem[1].strip()}. For plain text, set literal")
+    return call.accept(ran, (0, 1))
+
+
+def _note_binaries(call: Call, binary: set[str]) -> None:
+    unknown = sorted(name for name in binary if not name.lower().endswith(_NEVER_TEXT))
+    marked = {name: marked_encoding(files.start_of(call, name)) for name in unknown[:_MOST_SAMPLED]}
+    if wide := [f"{shown(name)} ({encoding})" for name, encoding in marked.items() if encoding]:
+        call.notes.append(f"not searched, because they are not UTF-8: {few(wide)}")
+    # Those that might be taken for text come first.
+    if rest := [name for name in (*unknown, *sorted(binary.difference(unknown))) if not marked.get(name)]:
+        call.notes.append(f"not searched, because they are binary or not UTF-8: {few(map(shown, rest), 3)}")
+
+
+def _not_utf8(call: Call, index: bytes) -> list[str]:
+    ran = call.accept(session.grep(call, index, ["-I", "-l", f"-e{_STRAY_BYTE}"], as_bytes=True), (0, 1))
+    return os.fsdecode(ran.output).split("\0")[:-1]
+
+
+def _page(call: Call, lines: list[Line]) -> str:
+    offset = call.values["offset"]
+    if call.values.get("names_only"):
+        names = dict.fromkeys(line.name for line in lines)
+        return paging.page([f"{shown(os.fsdecode(name))}\n" for name in names], offset, call.notes)
+    page = paging.fill(_rendered(lines[offset - 1 :]))
+    call.notes += paging.position(offset, page.lines, len(lines))
+    return page.text
+
+
+def answer(call: Call) -> Result:
+    values = call.values
+    pattern, is_literal = values["pattern"], values.get("literal", False)
+    matches = globs.matcher(values["glob"], values["path"]) if "glob" in values else None
+    scope = files.scope(call)
+    names, withheld = files.without_hidden(call, list(filter(matches, scope.names)) if matches else scope.names)
+    index = session.index_of(tuple(names))
+    ran = _grep(call, index)
+    lines, binary = _parsed(ran.output)
+    text = _page(call, lines)
+    if ran.ending:
+        call.notes.append(TOO_LARGE)
+    if "\n" in pattern.strip("\n"):
+        call.notes.append("each line of the pattern was searched for by itself")
+    garbled = {os.fsdecode(line.name) for line in lines if not (line.text.isascii() or paging.is_utf8(line.text))}
+    # In another encoding, an accent matches neither itself nor a wildcard.
+    could_miss = not lines and not is_literal and re.search(r"(?<!\\)\.|\[\^|\\[wSWD]", pattern)
+    if could_miss or len(names) == 1 or patterns.depends_on_encoding(pattern):
+        garbled.update(_not_utf8(call, index))
+    if garbled:
+        listed = few(map(shown, sorted(garbled)))
+        call.notes.append(f"not UTF-8, so only their ASCII text can match, and {paging.NOT_UTF8}: {listed}")
+    _note_binaries(call, binary)
+    if not lines:
+        found_none = f"no line matches in {len(names) - len(binary)} files" if names else "there is no file to search"
+        call.notes += [found_none + " that the glob selects" * bool(matches)]
+        call.notes += [*patterns.hints(pattern, is_literal), *scope.caveats]
+    return call.result(text, withheld, exit_code=int(not lines))
