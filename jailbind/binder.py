@@ -21,8 +21,10 @@ from jailbind.policy.load import load_policy, load_profile
 from jailbind.policy.model import Policy, Tool
 from jailbind.policy.paths import lost_a_race
 from jailbind.receipts.log import Log
-from jailbind.receipts.recorder import Recorder
+from jailbind.receipts.recorder import Called, Recorder
 from jailbind.result import Result
+from jailbind.tools import answer
+from jailbind.tools.call import Call
 from jailbind.workspace.workspace import Workspace, resolve_root
 
 if TYPE_CHECKING:
@@ -110,12 +112,20 @@ class Binder:
             if trace:
                 bound = bound._replace(spec=bound.spec.traced(trace))
             tool = bound.tool
+
+            def built_in(called: Called) -> Result:
+                return answer(Call(bound, self.workspace, self._prepare, recorder, called, cancel), on_output)
+
+            is_reading = tool.builtin and not tool.mutating
             if tool.mutating or tool.gate != "open":
                 from jailbind.approvals.gate import Gate
 
                 options = {"on_output": on_output, "cancel": cancel}
                 asked = approver or self.approver
-                return Gate(bound, self.policy, self.workspace, self._prepare, recorder, asked, options).call()
+                gate = Gate(bound, self.policy, self.workspace, self._prepare, recorder, asked, options)
+                return gate.call((lambda _: gate.start(None, built_in)) if is_reading else None)
+            if is_reading:
+                return built_in(Called(tool.id, False, self.policy.sha256))
             tries, digest = itertools.count(1), self.policy.sha256
             while True:
                 began = time.time_ns()

@@ -1,6 +1,6 @@
 """What a survey of the host and the workspace found: all that a plan is made from, beside the profile."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -31,6 +31,8 @@ class Supply(NamedTuple):
     consulted: tuple[str, ...] = ()
     # What it found and passed over, as clauses for the result's notes.
     notes: tuple[str, ...] = ()
+    # Run before every call, to make or bring up to date what `support` and `write` name.
+    provide: tuple[Callable[[], object], ...] = ()
 
 
 class Facts(NamedTuple):

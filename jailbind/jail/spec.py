@@ -1,8 +1,10 @@
 """What a jail is asked for, and what is seen of the program in it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from jailbind.jail.facts import Supply
 from jailbind.jail.places import WORKSPACE as WORKSPACE
 from jailbind.jail.places import Text
 from jailbind.protocol import Observation as Observation
@@ -89,6 +91,8 @@ class Confinement:
     trace: Trace | None = None
     # A function tool: its arguments come on stdin, and it imports nothing of the workspace before they have.
     is_function: bool = False
+    # A built-in tool's own way to git, in place of the one that other tools get.
+    git: Callable[[], Supply] | None = None
 
 
 class PathGrant(NamedTuple):

@@ -70,6 +70,16 @@ def _user() -> str:
         return "user"
 
 
+def _git(confinement: Confinement, root: str) -> list[Supply]:
+    if confinement.git:
+        return [confinement.git()]
+    from jailbind.workspace.git import supply
+
+    in_copy, is_pinned = confinement.profile.workspace == "copy", bool(confinement.sha256)
+    # The dot keeps this folder apart from every intent's.
+    return [supply.for_tool(root, tool_folder(root, "git.private"), in_copy=in_copy, is_pinned=is_pinned)]
+
+
 def _toolchains(confinement: Confinement, root: str, cwd: str, name: str, cache: str | None) -> list[Supply]:
     """With the programs on the operator's PATH."""
     profile, folder = confinement.profile, tool_folder(root, confinement.name)
@@ -127,7 +137,8 @@ def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey
 
     known = plan.known_places(root, cache)
     name = program.named(confinement.program, cwd, known)
-    supplies = _toolchains(confinement, root, cwd, name, cache)
+    supplies = _git(confinement, root) if root in (*read, *write) else []
+    supplies += _toolchains(confinement, root, cwd, name, cache)
     found = program.find(name, supplies, root, known, bool(profile.toolchains))
     system = [*grants.SYSTEM, *(roots.named(path, root) for path in profile.system)]
     # A rule holds on to an inode, and a name gets another only by a change to its folder.
