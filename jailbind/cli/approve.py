@@ -57,9 +57,9 @@ def _make_call(pin: Pin, args: argparse.Namespace, pins: Pins) -> int:
     args.workspace, args.policy, args.receipts = pin.workspace, args.policy or pin.policy, args.receipts or pin.receipts
     args.draft = pin.draft
     if args.policy is None:
-        from jailbind.policy import load, sources
+        from jailbind.policy import load
 
-        args.policy = load.load_text(None, sources.read(sources.default_path()))
+        args.policy = load.load_embedded(pin.workspace)
     with options.open_binder(args) as binder:
         if binder.policy.sha256 != pin.policy_sha256:
             raise JailbindError(
