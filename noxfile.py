@@ -56,9 +56,9 @@ def action(session):
 
 @nox.session
 def toolchains(session):
-    """Third-party suites give the same counts jailed and unjailed. Needs root, on Debian."""
-    _prepare(session)
-    session.run("python", "tests/slow/toolchains.py", *session.posargs)
+    """Real projects pass through `init` and `call` as they do unjailed. Needs root and micromamba, on Debian."""
+    session.install("uv")
+    session.run("python", "tests/slow/toolchains", *session.posargs)
 
 
 @nox.session

@@ -31,6 +31,13 @@ def load_text(path: str | None, text: str) -> Policy:
     return policy
 
 
+def load_embedded(workspace: str) -> Policy:
+    """The default policy, with the test command that suits this project."""
+    from jailbind.policy.starter import Starter
+
+    return load_text(None, Starter(workspace).embedded_text())
+
+
 def load_policy(workspace: str, named: str | os.PathLike[str] | None = None) -> Policy:
     """The named file, else the workspace's own if it is trusted, else the embedded default if none was ever trusted."""
     if named is not None:
@@ -38,7 +45,7 @@ def load_policy(workspace: str, named: str | os.PathLike[str] | None = None) -> 
         return load_text(path, sources.read(path))
     if (found := sources.found_in(workspace)) is None:
         trust.require_none(workspace)
-        return load_text(None, sources.read(sources.default_path()))
+        return load_embedded(workspace)
     text = sources.read(found)
     # Before it is parsed, so that a stranger's policy cannot even have us open the files that it names.
     trust.require(found, file_sha256=sources.digest([text]))
