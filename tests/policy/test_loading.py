@@ -207,7 +207,7 @@ def test_a_found_policy_needs_trust_and_so_do_its_profile_files(project):
 
 def test_a_damaged_remembered_policy_is_made_again(project):
     first = load_policy(str(project.root))
-    (entry,) = os.scandir(f"{state_dir()}/compiled")
+    (entry,) = (entry for entry in os.scandir(f"{state_dir()}/compiled") if entry.name.startswith("policy-"))
     os.truncate(entry, entry.stat().st_size - 1)
     assert [tool.argv for tool in load_policy(str(project.root)).tools] == [tool.argv for tool in first.tools]
 
