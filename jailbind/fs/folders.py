@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 import stat
@@ -27,44 +28,80 @@ def try_lock(fd: int, shared: bool = False) -> bool:
     return True
 
 
-def _enter(name: str | bytes, parent: int | None) -> int:
-    handle = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+def is_at(fd: int, path: str) -> bool:
+    """Whether what was opened, and perhaps then locked, still has this name."""
     try:
-        if os.fstat(handle).st_mode & 0o700 != 0o700:
-            os.chmod(f"/proc/self/fd/{handle}", 0o700)
+        return os.path.samestat(os.fstat(fd), os.lstat(path))
+    except FileNotFoundError:
+        return False
+
+
+def reopen(handle: int) -> int:
+    """Exchange a folder's O_PATH descriptor for one that can list it, unlocking the folder if need be."""
+    try:
+        if stat.S_ISDIR(mode := os.fstat(handle).st_mode) and mode & 0o700 != 0o700:
+            os.chmod(f"/proc/self/fd/{handle}", stat.S_IMODE(mode) | 0o700)
         return os.open(".", _FOLDER, dir_fd=handle)
     finally:
         os.close(handle)
 
 
-def remove(path: str | bytes) -> int:
-    """Remove a folder that no process is changing, and return the bytes that it held.
+def _enter(name: str | bytes, parent: int | None) -> int:
+    return reopen(os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent))
+
+
+def strip_attributes(fd: int) -> None:
+    """Remove the extended attributes that a tool can set, access control lists among them."""
+    try:
+        names = os.listxattr(fd)
+    except OSError:
+        return  # The file system has none.
+    for name in names:
+        if name.startswith(("user.", "system.posix_acl_")):
+            os.removexattr(fd, name)
+
+
+def remove_entry(name: str, parent: int) -> None:
+    """Remove whatever has this name, if anything does."""
+    try:
+        os.unlink(name, dir_fd=parent)
+    except FileNotFoundError:
+        return
+    except IsADirectoryError:
+        remove(name, parent)
+
+
+def remove(path: str | bytes, parent: int | None = None) -> int:
+    """Remove a folder, and return the bytes that it held. Raises OSError if a process is moving things in it.
 
     One descriptor and no recursion, since a tool can nest deeper than either limit allows.
     """
     try:
-        os.rmdir(path)
+        os.rmdir(path, dir_fd=parent)
         return 0
     except FileNotFoundError:
         return 0
     except OSError:
-        fd = _enter(path, None)
+        fd = _enter(path, parent)
     total = 0
-    trail: list[tuple[str, list[str]]] = []
+    trail: list[tuple[str, list[str], int]] = []
     names = os.listdir(fd)
     try:
         while names or trail:
             if not names:
-                name, names = trail.pop()
+                name, names, inode = trail.pop()
                 fd, left = os.open("..", _FOLDER, dir_fd=fd), fd
                 os.close(left)
+                # Had the folder been moved up meanwhile, the walk would climb out of the tree.
+                if os.fstat(fd).st_ino != inode:
+                    raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
                 os.rmdir(name, dir_fd=fd)
                 continue
             name = names.pop()
             status = os.lstat(name, dir_fd=fd)
             total += disk_bytes(status)
             if stat.S_ISDIR(status.st_mode):
-                trail.append((name, names))
+                trail.append((name, names, os.fstat(fd).st_ino))
                 fd, left = _enter(name, fd), fd
                 os.close(left)
                 names = os.listdir(fd)
@@ -72,7 +109,7 @@ def remove(path: str | bytes) -> int:
                 os.unlink(name, dir_fd=fd)
     finally:
         os.close(fd)
-    os.rmdir(path)
+    os.rmdir(path, dir_fd=parent)
     return total
 
 

@@ -104,7 +104,7 @@ def test_a_tool_that_reaches_beyond_its_copy_is_pinned_before_it_runs(project, t
     assert (result.error, result.outcome, os.listdir(project.outside)) == ("approval_required", None, [])
 
 
-@pytest.mark.parametrize("folder", ["build", "node_modules", "scripts"])
+@pytest.mark.parametrize("folder", ["build", "scripts"])
 def test_a_file_that_is_moved_among_build_output_is_not_lost(project, tool, folder):
     script = f"mkdir {folder}; sed s/old/new/ a.txt > {folder}/b; chmod +x {folder}/b"
     options = {"keys": 'gate = "open"', "grants": 'cache = true\nkeep = ["build", "@executables"]'}

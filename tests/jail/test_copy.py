@@ -4,13 +4,12 @@ import os
 import shutil
 import sys
 import venv
-from pathlib import Path
 
 import pytest
 
 from jailbind.errors import PolicyError
 from jailbind.fs import snapshots
-from jailbind.workspace.views.copy import LARGEST_COPIED
+from jailbind.workspace.views.making import LARGEST_COPIED
 
 COPY = 'extends = "process"\nworkspace = "copy"\n'
 KEEPING = f'{COPY}cache = true\nkeep = ["*.o", "out"]\n'
@@ -31,7 +30,7 @@ def test_the_tool_changes_its_copy_and_nothing_else(project):
     script = "stat -c %a src/a.txt; sed -i s/old/new/ src/a.txt; cat src/a.txt; ls -A; cat alias || pwd >&2"
     result = project.jailed(["sh", "-ec", script], COPY)
     assert result.stdout == "750\nnew\n.env.example\nalias\nsrc\n"
-    assert "No such file" in result.stderr and not os.path.exists(result.stderr.splitlines()[-1])
+    assert "No such file" in result.stderr and result.stderr.endswith(f"/tree{project.root}\n")
     assert "denied" in project.jailed(["touch", project.root / "src/a.txt", project.root / "b"], COPY).stderr
     assert snapshots.snapshot([str(project.root)]) == before
 
@@ -57,7 +56,10 @@ def test_bulk_is_linked_and_caches_are_left_out(project):
         file.truncate(LARGEST_COPIED * 64)
     script = "find . -mindepth 1 ! -name large.bin -printf '%y %P\\n' | sort; du -sk . | cut -f1; wc -c <large.bin"
     *entries, used, size = shell(project, script, f'{COPY}link = ["/data"]').splitlines()
-    assert entries == ["d src", "d src/vendor", "f src/vendor/a", "l .git", "l data", "l env", "l vendor"]
+    assert entries == [
+        *("d env", "d src", "d src/vendor", "d vendor", "f src/vendor/a"),
+        *("l .git", "l data", "l env/pyvenv.cfg", "l vendor/modules.txt"),
+    ]
     assert int(used) < 100 and int(size) == LARGEST_COPIED * 64
 
 
@@ -151,7 +153,6 @@ def test_links_left_in_the_copy_move_nothing_of_the_hosts(project):
     shell(project, f"rm -r src; ln -s {project.outside} src; ln -s {project.outside} out", KEEPING)
     assert shell(project, "ls src; ! cat out/victim.o", KEEPING) == "a.c\n"
     assert os.listdir(project.outside) == ["victim.o"]
-    assert not list(Path(os.environ["XDG_CACHE_HOME"]).glob("jailbind/*/*/copy*/*"))
 
 
 @pytest.mark.parametrize(
@@ -159,7 +160,7 @@ def test_links_left_in_the_copy_move_nothing_of_the_hosts(project):
     [
         (f'{COPY}keep = ["*.o"]', "set cache = true"),
         ('extends = "python"\nlink = ["data"]', 'set workspace = "copy"'),
-        (f'{COPY}link = ["../data"]', "relative to the workspace"),
+        (f'{COPY}link = ["../data"]', "would match nothing"),
     ],
 )
 def test_a_key_that_would_do_nothing_is_an_error(project, profile, words):

@@ -49,6 +49,7 @@ class Draft:
         self._empty = Overlay(root, {}, self._blobs)
         # The list stays open, so that no later one can have its inode.
         self._loaded: tuple[_Descriptor, int, Overlay] | None = None
+        self._noted: tuple[str, Overlay] | None = None
         self._threads = RLock()
         self._is_locked = False
 
@@ -57,6 +58,16 @@ class Draft:
         home = _home(root)
         found = os.listdir(home) if os.path.isdir(home) else []
         return sorted(name for name in found if _is_name(name) and os.path.exists(f"{home}/{name}/draft.json"))
+
+    def note_log(self, path: str) -> None:
+        """Remember a receipt log that has calls on this draft, for its review."""
+        if self._noted == (noted := (path, self.overlay())):
+            return
+        self._noted = noted
+        with contextlib.suppress(OSError), open(f"{private_dir(state_dir(), self.folder)}/logs", "a+b") as file:
+            file.seek(0)
+            if os.fsencode(path) not in file.read().split(b"\n"):
+                file.write(os.fsencode(path) + b"\n")
 
     def exists(self) -> bool:
         return os.path.exists(self._list)
@@ -281,6 +292,7 @@ class Draft:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._list)
             folders.remove(self.folder)
+            self._noted = None
             storage.forget_draft(self.root, self.name)
 
 

@@ -1,202 +1,216 @@
-"""A disposable copy of the workspace, for tools that write into their own tree."""
+"""A copy of the workspace that is kept between calls: brought up to date before each, and put right after it."""
 
-import fcntl
-import itertools
+import contextlib
+import heapq
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import NamedTuple
 
 from jailbind.fs import folders
-from jailbind.fs.files import replace_file
-from jailbind.fs.listing import Folder
-from jailbind.fs.locations import cache_dir, private_dir
-from jailbind.fs.paths import beneath, real_path
-from jailbind.jail.spec import Profile
 from jailbind.kernel.libc import RESOLVE_NO_SYMLINKS, open_resolved
-from jailbind.workspace import secrets
-from jailbind.workspace.git import gitdata
-from jailbind.workspace.views import packages as copy_packages
-from jailbind.workspace.views.kept import Kept
+from jailbind.workspace.drafts.overlay import join, parents
+from jailbind.workspace.views.ledger import Ledger, Row
+from jailbind.workspace.views.making import Maker
+from jailbind.workspace.views.source import COPIED, DIR, LINK, OWN, Origin, Source
 
-_LINKED_FOLDERS = frozenset(
-    """
-    .git .hg .jj .svn .tox .nox .direnv __pypackages__ .pnpm-store .cargo-home .gomodcache .m2 .terraform
-    """.split()
-)
-# A file above the first size is cloned where the file system can. Otherwise it is copied if it is within the
-# second and the allowance for such files lasts, and else linked read-only.
-ALWAYS_COPIED, LARGEST_COPIED, _ALLOWANCE = 1 << 20, 8 << 20, 32 << 20
-_FICLONE = 0x40049409
-_BLOCK = 4096
+# (UNDONE, origin): a tool changed the entry, so it was removed. The next update makes it again.
+UNDONE = "undone"
+_TOP: Origin = (DIR, COPIED, 0o755)
+_PARTIAL = f".jailbind-{os.urandom(6).hex()}"
 
 
-def _is_dependency(path: str, listings: Mapping[str, Folder]) -> bool:
-    folder, name = listings.get(path), os.path.basename(path)
-    if not folder or name in _LINKED_FOLDERS or path.endswith(("/.yarn/cache", "/.yarn/unplugged")):
-        return True
-    if name == "vendor":
-        crates = (listings.get(f"{path}/{crate}") for crate in folder.folders)
-        return "modules.txt" in folder.files or any(crate and ".cargo-checksum.json" in crate.files for crate in crates)
-    return "pyvenv.cfg" in folder.files or "conda-meta" in folder.folders
+class Difference(NamedTuple):
+    """An entry that is not as jailbind left it. Nothing beneath it is listed on its own."""
+
+    folder: str
+    name: str
+    # None for an entry that the tool made.
+    origin: Origin | None
+    # None for one that it removed.
+    status: os.stat_result | None
+
+    @property
+    def path(self) -> str:
+        return join(self.folder, self.name)
 
 
-def _is_cache(name: str, folder: Folder) -> bool:
-    return name == "__pycache__" or "CACHEDIR.TAG" in folder.files
-
-
-def _names_its_sources(folder: Folder) -> bool:
-    """Whether this is a build folder that records where the workspace is, and so is of no use in a copy."""
-    by_cmake = "CMakeCache.txt" in folder.files and "CMakeLists.txt" not in folder.files
-    return by_cmake or "meson-private" in folder.folders or "maven-status" in folder.folders
-
-
-def _cloned(old: int, new: int) -> bool:
-    try:
-        fcntl.ioctl(new, _FICLONE, old)
-    except OSError:
-        return False
-    return True
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_ctime_ns, status.st_size, status.st_mtime_ns, folders.disk_bytes(status)
 
 
 class Copy:
-    """It has the same path from call to call, unless calls overlap: build caches are keyed by path."""
+    """The caller holds the copy's lock. Nothing in it is reached through a link, since a tool may have made that."""
 
-    def __init__(self, tool_folder: str, workspace: str, profile: Profile) -> None:
-        self._workspace = workspace
-        for number in itertools.count():
-            self.slot = private_dir(cache_dir(), tool_folder, f"copy{number}")
-            self._lock = os.open(self.slot, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                os.close(self._lock)
-        self.root = os.path.join(self.slot, os.path.basename(workspace))
-        self.size = 0
-        self._allowance = _ALLOWANCE
-        self._is_linked = secrets.compile_globs(profile.link).fullmatch
-        self._kept = Kept(os.path.join(tool_folder, f"kept{number}"), self.root, profile)
+    def __init__(self, root: str, ledger: Ledger) -> None:
+        self.root = root
+        self.ledger = ledger
+        # The entries that were made since this was last emptied, as (folder, name); a folder's name is "".
+        self.made: set[tuple[str, str]] = set()
 
-    def moved(self, path: str) -> str:
-        """Where a path in the workspace is in the copy."""
-        return self.root + path[len(self._workspace) :] if beneath(path, self._workspace) else path
-
-    def program(self, path: str) -> str:
-        """The same for a program, unless its folder is only linked: an environment knows itself by its path."""
-        moved = self.moved(path)
-        return moved if beneath(real_path(os.path.dirname(moved)), self.root) else path
-
-    def is_build_output(self, relative: str, mode: int) -> bool:
-        """Whether the profile's `keep` names this entry of the copy, or a folder that holds it."""
-        return self._kept.wants(relative, mode)
-
-    def fill(self, listings: Mapping[str, Folder], hidden: set[str]) -> None:
-        folders.remove(self.root)
-        waiting, mirrored = [self._workspace], []
-        while waiting:
-            path = waiting.pop()
-            folder, relative = listings[path], f"{path}/"[len(self._workspace) + 1 :]
-            os.mkdir(self.moved(path))
-            self.size += _BLOCK
-            self._copy_entries(path, folder, hidden)
-            taken = {*folder.files, *folder.links, *folder.folders}
-            for name in folder.folders:
-                source = f"{path}/{name}"
-                if source in hidden:
-                    continue
-                if self._is_linked(relative + name) or _is_dependency(source, listings):
-                    os.symlink(source, self.moved(source))
-                elif name == "node_modules":
-                    mirrored.append(source)
-                    self._kept.also.add(relative + name)
-                    taken.remove(name)
-                elif _is_cache(name, listings[source]) or (
-                    _names_its_sources(listings[source]) and self._kept.wants(relative + name, stat.S_IFDIR)
-                ):
-                    taken.remove(name)
-                else:
-                    waiting.append(source)
-            self._kept.taken[relative] = taken
-        self._kept.restore()
-        for source in mirrored:
-            self.size += _BLOCK * copy_packages.mirror(source, self.moved(source), listings, hidden, self._link_text)
-        self._point_at_git_data(listings[self._workspace])
-
-    def _copy_entries(self, path: str, folder: Folder, hidden: set[str]) -> None:
-        try:
-            # Another call may have put a link in a folder's place since it was listed.
-            old = open_resolved(os.fsencode(path), os.O_PATH | os.O_DIRECTORY, RESOLVE_NO_SYMLINKS)
-        except FileNotFoundError:
-            return
-        new = -1
-        try:
-            new = os.open(self.moved(path), os.O_PATH | os.O_DIRECTORY)
-            for name in (*folder.files, *folder.links):
-                if (source := f"{path}/{name}") in hidden:
-                    continue
-                try:
-                    if name in folder.links:
-                        os.symlink(self._link_text(source), name, dir_fd=new)
-                    elif not self._copy_file(name, old, new):
-                        os.symlink(source, name, dir_fd=new)
-                except FileNotFoundError:
-                    continue  # Removed since it was listed.
-        finally:
-            os.close(old)
-            if new >= 0:
-                os.close(new)
-
-    def _link_text(self, link: str) -> str:
-        """What makes a link's copy lead to the same place, or to that place's copy."""
-        text = os.readlink(link)
-        target = os.path.normpath(os.path.join(os.path.dirname(link), text))
-        return self.moved(text) if beneath(target, self._workspace) else os.path.join(os.path.dirname(link), text)
-
-    def _copy_file(self, name: str, old_folder: int, new_folder: int) -> bool:
-        """False if it is to be linked instead."""
-        try:
-            old = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=old_folder)
-        except PermissionError:
-            return False
-        try:
-            status = os.fstat(old)
-            new = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=new_folder)
-            try:
-                if not self._copy_content(old, new, status.st_size):
-                    os.unlink(name, dir_fd=new_folder)
-                    return False
-                os.fchmod(new, status.st_mode & 0o777)
-                # Build tools compare these with what they have cached.
-                os.utime(new, ns=(status.st_atime_ns, status.st_mtime_ns))
-            finally:
-                os.close(new)
-        finally:
-            os.close(old)
-        self.size += max(status.st_size + _BLOCK, folders.disk_bytes(status))
-        return True
-
-    def _copy_content(self, old: int, new: int, size: int) -> bool:
-        if size > ALWAYS_COPIED:
-            if _cloned(old, new):
-                return True
-            if size > min(LARGEST_COPIED, self._allowance):
-                return False
-            self._allowance -= size
-        while size > 0 and (sent := os.sendfile(new, old, None, size)):
-            size -= sent
-        return True
-
-    def _point_at_git_data(self, root: Folder) -> None:
-        """A submodule's `.git` file gives a relative path, which from the copy leads nowhere."""
-        copied = f"{self.root}/.git"
-        if ".git" in root.files and (data := gitdata.linked_folder(f"{self._workspace}/.git")):
-            replace_file(copied, b"gitdir: %s\n" % os.fsencode(data))
-
-    def close(self, keep: bool = False) -> None:
-        """With `keep`, the tool's build output is set aside for its next call."""
-        try:
-            if keep:
-                self._kept.save()
+    def start_afresh(self) -> None:
+        self.ledger.clear()
+        with contextlib.suppress(FileNotFoundError):
             folders.remove(self.root)
+        os.makedirs(self.root, 0o755)
+        self.ledger.put("", Row({}, {"": _stamp(os.lstat(self.root))}, _TOP, 0))
+
+    @contextlib.contextmanager
+    def opened(self, folder: str) -> Iterator[int]:
+        """A descriptor of one of the copy's folders, unlocked if a tool has locked it."""
+        top = os.open(self.root, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            # From the top, because the whole path can be longer than PATH_MAX although the workspace's is not.
+            handle = open_resolved(os.fsencode(folder), os.O_PATH, RESOLVE_NO_SYMLINKS, top) if folder else os.dup(top)
         finally:
-            os.close(self._lock)
+            os.close(top)
+        fd = folders.reopen(handle)
+        try:
+            yield fd
+        finally:
+            os.close(fd)
+
+    def update(self, source: Source, stale: Iterable[str], on_folder: Callable[[], None]) -> None:
+        """Make these folders as the source has them, with any that are new beneath them."""
+        rows, waiting, last = self.ledger.rows, sorted(stale), None
+        # In order of path, so that a folder is dealt with before what it holds.
+        while waiting:
+            if (folder := heapq.heappop(waiting)) == last or not (row := rows.get(last := folder)):
+                continue
+            if (wanted := source.origins(folder, row.origin[1])) != row.origins:
+                for child in self._fill(source, folder, row, wanted):
+                    heapq.heappush(waiting, child)
+                on_folder()
+
+    def _fill(self, source: Source, folder: str, row: Row, wanted: dict[str, Origin]) -> list[str]:
+        new_folders = []
+        with self.opened(folder) as fd, contextlib.closing(Maker(source, folder, fd, self.ledger.size)) as maker:
+            try:
+                for name in row.origins.keys() - wanted.keys():
+                    self._remove(fd, folder, name, row)
+                for name, origin in wanted.items():
+                    if row.origins.get(name) != origin and self._make(maker, fd, folder, name, origin):
+                        row.origins[name] = origin
+                        new_folders += [join(folder, name)] if origin[0] == DIR else []
+            finally:
+                self._restamp(fd, folder, row)
+        return new_folders
+
+    def _make(self, maker: Maker, fd: int, folder: str, name: str, origin: Origin) -> bool:
+        row = self.ledger.rows[folder]
+        old, stamp = row.origins.get(name), row.stamps.get(name)
+        earlier = stamp[3] if stamp else 0
+        # A file gives way to another in one step, because other calls may be reading the copy.
+        is_swapped = old is not None and {DIR, OWN, UNDONE}.isdisjoint((old[0], origin[0]))
+        if old and not is_swapped:
+            self._remove(fd, folder, name, row)
+        if origin[0] == OWN:
+            return True
+        if not maker.make(name, _PARTIAL if is_swapped else name, origin, earlier, old == (UNDONE, origin)):
+            self._remove(fd, folder, name, row)
+            return False
+        if is_swapped:
+            os.rename(_PARTIAL, name, src_dir_fd=fd, dst_dir_fd=fd)
+        made = _stamp(os.lstat(name, dir_fd=fd))
+        if origin[0] == DIR:
+            self.ledger.put(path := join(folder, name), child := Row({}, {"": made}, origin, 0))
+            with self.opened(path) as inner:
+                self._restamp(inner, path, child)
+        else:
+            row.stamps[name] = made
+            if origin[0] != LINK:
+                self.made.add((folder, name))
+        return True
+
+    def _remove(self, fd: int, folder: str, name: str, row: Row) -> None:
+        folders.remove_entry(name, fd)
+        row.origins.pop(name, None)
+        row.stamps.pop(name, None)
+        for path in self.ledger.beneath(join(folder, name)):
+            self.ledger.put(path, None)
+
+    def _restamp(self, fd: int, folder: str, row: Row) -> None:
+        if stat.S_IMODE(os.fstat(fd).st_mode) != row.origin[2]:
+            os.fchmod(fd, row.origin[2])
+        row.stamps[""] = _stamp(os.fstat(fd))
+        self.ledger.put(folder, row._replace(size=sum(stamp[4] for stamp in row.stamps.values())))
+        self.made.add((folder, ""))
+
+    def folders_that_changed(self) -> list[str]:
+        """A quick look, for what a cleaner of caches may have removed. It does not see a file's content change."""
+        found = []
+        for folder, row in self.ledger.rows.items():
+            try:
+                if os.lstat(f"{self.root}/{folder}").st_ctime_ns != row.stamps[""][1]:
+                    found.append(folder)
+            except OSError:
+                found += [folder, *parents(folder)[:1]]
+        return found
+
+    def differences(
+        self, suspect: Iterable[str], distrusted: Container[tuple[str, str]] = ()
+    ) -> tuple[list[Difference], list[str]]:
+        """What differs in these folders, and the folders whose own state does. `distrusted` entries count as changed.
+
+        It goes by ctime, which a tool cannot set.
+        """
+        found: list[Difference] = []
+        touched, gone = [], set[str]()
+        for folder in sorted(suspect):
+            if not (row := self.ledger.rows.get(folder)) or (gone and not gone.isdisjoint((folder, *parents(folder)))):
+                continue
+            with self.opened(folder) as fd:
+                start = len(found)
+                found += self._changed_files(fd, folder, row, distrusted)
+                if os.fstat(fd).st_ctime_ns != row.stamps[""][1] or (folder, "") in distrusted:
+                    touched.append(folder)
+                    found += self._changed_names(fd, folder, row)
+                gone.update(each.path for each in found[start:])
+        return found, touched
+
+    def _changed_files(
+        self, fd: int, folder: str, row: Row, distrusted: Container[tuple[str, str]]
+    ) -> Iterator[Difference]:
+        lstat = os.lstat
+        for name, stamp in row.stamps.items():
+            try:
+                status = lstat(name or ".", dir_fd=fd)
+            except FileNotFoundError:
+                if row.origins[name][0] != UNDONE:
+                    yield Difference(folder, name, row.origins[name], None)
+                continue
+            is_same = status.st_ctime_ns == stamp[1] and status.st_ino == stamp[0] and status.st_size == stamp[2]
+            if name and (not is_same or (distrusted and (folder, name) in distrusted)):
+                origin = row.origins[name]
+                yield Difference(folder, name, None if origin[0] == UNDONE else origin, status)
+
+    def _changed_names(self, fd: int, folder: str, row: Row) -> Iterator[Difference]:
+        names = set(os.listdir(fd))
+        for name in names - row.origins.keys():
+            with contextlib.suppress(FileNotFoundError):
+                yield Difference(folder, name, None, os.lstat(name, dir_fd=fd))
+        for name, origin in row.origins.items():
+            if origin[0] == DIR:
+                status = os.lstat(name, dir_fd=fd) if name in names else None
+                inner = self.ledger.rows.get(join(folder, name))
+                if not (inner and status and stat.S_ISDIR(status.st_mode) and status.st_ino == inner.stamps[""][0]):
+                    yield Difference(folder, name, origin, status)
+
+    def undo(self, differences: Iterable[Difference], touched: Iterable[str]) -> set[str]:
+        """Remove what differs, and return the folders that the next update must fill again."""
+        by_folder: dict[str, list[Difference]] = {folder: [] for folder in touched}
+        for difference in differences:
+            by_folder.setdefault(difference.folder, []).append(difference)
+        for folder, found in by_folder.items():
+            row = self.ledger.rows[folder]
+            with self.opened(folder) as fd:
+                for _, name, origin, _ in found:
+                    if name in row.stamps:
+                        folders.remove_entry(name, fd)
+                        row.origins[name] = (UNDONE, origin) if origin else row.origins[name]
+                    else:
+                        self._remove(fd, folder, name, row)
+                folders.strip_attributes(fd)
+                os.utime(fd, ns=(row.stamps[""][3], row.stamps[""][3]))
+                self._restamp(fd, folder, row)
+        return {folder for folder, found in by_folder.items() if any(each.origin for each in found)}

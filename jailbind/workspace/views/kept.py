@@ -1,80 +1,62 @@
 """Build output that a tool made in its copy, set aside between calls so that the next build is incremental."""
 
+import contextlib
 import json
 import os
 import stat
+from collections.abc import Callable, Iterable
 
 from jailbind.fs import folders
 from jailbind.fs.files import replace_file
-from jailbind.jail.spec import Profile
-from jailbind.workspace import secrets
+from jailbind.workspace.views.copy import Copy, Difference
 
 # Among a profile's `keep` patterns. What a linker makes has no suffix to name it by.
 EXECUTABLES = "@executables"
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class Kept:
-    """No tool can reach `store`. Paths are relative to the copy; a folder's is empty or ends with a slash."""
+    """No tool can reach `store`. Without one, nothing is kept. Paths are relative to the copy."""
 
-    def __init__(self, store: str, root: str, profile: Profile) -> None:
+    def __init__(self, store: str | None, matches: Callable[[str, bool], bool], executables: bool) -> None:
         self._store = store
-        self._root = root
-        self._enabled = profile.cache
-        self._globs = profile.keep
-        self._matches = secrets.compile_globs(profile.keep).fullmatch
-        self._restored = False
-        # Each folder that was copied, with the names in it that are the workspace's.
-        self.taken: dict[str, set[str]] = {}
-        # Entries to keep whatever the profile names.
-        self.also: set[str] = set()
+        self._matches = matches
+        self._executables = executables
+        self.restored: set[str] = set()
 
     def wants(self, path: str, mode: int) -> bool:
         is_program = stat.S_ISREG(mode) and bool(mode & stat.S_IXUSR)
-        return path in self.also or bool(self._matches(path)) or (is_program and EXECUTABLES in self._globs)
+        return (is_program and self._executables) or self._matches(path, stat.S_ISDIR(mode))
 
-    def restore(self) -> None:
+    def restore(self, copy: Copy) -> None:
         """Move back each entry whose place is still free. The workspace's own always wins."""
+        if not (self._store and os.path.exists(self._store)):
+            return
         try:
             with open(f"{self._store}/index", "rb") as file:
-                paths: list[str] = json.load(file) if self._enabled else []
+                paths: list[str] = json.load(file)
+            os.unlink(f"{self._store}/index")
         except (OSError, ValueError):
             paths = []
         for number, path in enumerate(paths):
-            parent, slash, name = path.rpartition("/")
-            entry, taken = f"{self._store}/{number}", self.taken.get(parent + slash)
-            try:
-                if taken is not None and name not in taken and self.wants(path, os.lstat(entry).st_mode):
-                    os.rename(entry, f"{self._root}/{path}")
-            except OSError:
-                continue  # The tool builds it again.
+            (folder, _, name), entry = path.rpartition("/"), f"{self._store}/{number}"
+            row = copy.ledger.rows.get(folder)
+            # What cannot be moved, the tool builds again.
+            with contextlib.suppress(OSError):
+                if row and name not in row.origins and self.wants(path, os.lstat(entry).st_mode):
+                    with copy.opened(folder) as fd:
+                        os.rename(entry, name, dst_dir_fd=fd)
+                    self.restored.add(path)
         folders.remove(self._store)
-        self._restored = True
 
-    def save(self) -> None:
-        if not (self._restored and self._enabled and (self._globs or self.also)):
+    def save(self, copy: Copy, differences: Iterable[Difference]) -> None:
+        made = [each for each in differences if each.status and not each.origin]
+        made = [each for each in made if each.status and self.wants(each.path, each.status.st_mode)]
+        if not (self._store and made):
             return
-        paths: list[str] = []
-        try:
+        # A full disk costs a rebuild, and must not cost the call its result.
+        with contextlib.suppress(OSError):
             os.mkdir(self._store, 0o700)
-            for folder in self.taken if self._globs else {path[: path.rfind("/") + 1] for path in self.also}:
-                self._save_from(folder, paths)
-            replace_file(f"{self._store}/index", json.dumps(paths).encode())
-        except OSError:
-            return  # A full disk costs a rebuild, and must not cost the call its result.
-
-    def _save_from(self, folder: str, paths: list[str]) -> None:
-        fd = os.open(self._root, _FOLDER)
-        try:
-            # The tool may have put a link to the real workspace in any folder's place.
-            for step in folder.split("/")[:-1]:
-                fd, parent = os.open(step, _FOLDER, dir_fd=fd), fd
-                os.close(parent)
-            for name in set(os.listdir(fd)) - self.taken[folder]:
-                if self.wants(folder + name, os.lstat(name, dir_fd=fd).st_mode):
-                    os.rename(name, f"{self._store}/{len(paths)}", src_dir_fd=fd)
-                    paths.append(folder + name)
-        except OSError:
-            return
-        finally:
-            os.close(fd)
+            for number, each in enumerate(made):
+                with contextlib.suppress(OSError), copy.opened(each.folder) as fd:
+                    os.rename(each.name, f"{self._store}/{number}", src_dir_fd=fd)
+            replace_file(f"{self._store}/index", json.dumps([each.path for each in made]).encode())

@@ -1,0 +1,185 @@
+"""Which view a call gets, and what its jail may do there."""
+
+import os
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING
+
+from jailbind.errors import Refusal
+from jailbind.fs.paths import beneath, real_path
+from jailbind.jail.facts import Site
+from jailbind.jail.spec import JailSpec, PathGrant, Profile
+from jailbind.kernel import rights
+from jailbind.planning.survey import Survey
+from jailbind.protocol import Rule
+from jailbind.text import printable
+from jailbind.workspace.views.view import View
+from jailbind.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from jailbind.workspace.drafts.overlay import Overlay
+    from jailbind.workspace.views.caches import Lease
+    from jailbind.workspace.views.copies import Copies, Keep
+    from jailbind.workspace.views.source import Shape
+
+
+class Views:
+    """Opens the views of one workspace."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._copies: Copies | None = None
+
+    def open(self, spec: JailSpec, survey: Survey) -> View:
+        """A tool runs in the workspace itself wherever that is the same to it, since that costs nothing."""
+        draft, root, profile = self._workspace.draft, self._workspace.root, spec.confinement.profile
+        # In a draft, what a tool writes to its arguments must not reach the workspace.
+        if profile.workspace == "copy" or (draft and any(grant.access == "write" for grant in spec.grants)):
+            return self._copy(spec, survey, writable=True)
+        if not draft:
+            return View(root)
+        overlay = draft.overlay()
+        if not overlay.entries:
+            return View(root, overlay.digest)
+        if any(beneath(path, root) or beneath(root, path) for path in (*survey.facts.read, *survey.facts.write)):
+            return self._copy(spec, survey, writable=False, written=_written(overlay, survey))
+        named = [grant.path[len(root) + 1 :] for grant in spec.grants]
+        if not any(map(overlay.touches, named)):
+            return View(root, overlay.digest)
+        is_own = all(path in overlay.entries for path in named) and {grant.access for grant in spec.grants} == {"read"}
+        return self._copy(spec, survey, writable=False, draft_only=is_own and spec.confinement.cwd == ".")
+
+    def _copy(
+        self, spec: JailSpec, survey: Survey, writable: bool, written: tuple[str, ...] = (), draft_only: bool = False
+    ) -> View:
+        from jailbind.workspace.views.caches import limit
+        from jailbind.workspace.views.copies import Copies, Wanted
+
+        limit()  # A mistake in it is told before the call, and not after.
+        profile, facts, draft = spec.confinement.profile, survey.facts, self._workspace.draft
+        self._copies = self._copies or Copies(self._workspace)
+        # A test's result is for one content of the draft, and a pin is too, so those calls share with no other.
+        is_alone = writable or profile.toolchains or profile.hosts or profile.ports or profile.write
+        shape, keep = _shape(profile, writable, written, draft_only)
+        wanted = Wanted(
+            shape=shape,
+            secrecy=survey.secrecy,
+            owner=None if is_alone or not draft else draft.name,
+            granted=(*facts.system, *facts.read, *facts.write),
+            cache=os.path.dirname(facts.cache) if facts.cache else None,
+            keep=keep,
+            draft_only=draft_only,
+        )
+        return self._copies.lend(wanted)
+
+
+def _written(overlay: "Overlay", survey: Survey) -> tuple[str, ...]:
+    """The write grants in the workspace. They lead to the real files, so the draft must have no say there."""
+    root = overlay.root
+    found = tuple(path[len(root) + 1 :] for path in survey.facts.write if beneath(path, root) or beneath(root, path))
+    for path in filter(overlay.touches, found):
+        where = printable(path) if path else "the workspace"
+        words = f"this tool writes straight into {where}, where the draft has changes; a person must apply them first"
+        raise Refusal("path_not_allowed", words)
+    return found
+
+
+class _Rules:
+    link = (
+        *".tox .nox .direnv __pypackages__ .pnpm-store .cargo-home .gomodcache .m2 .terraform".split(),
+        "**/.yarn/cache",
+        "**/.yarn/unplugged",
+    )
+    link_holding = ("pyvenv.cfg", "conda-meta", "vendor:modules.txt", "vendor:*/.cargo-checksum.json")
+    mirror = ("node_modules",)
+    mirror_own = (".cache", ".vite", ".vite-temp", ".vitest", ".tmp")
+    omit = ("__pycache__",)
+    omit_holding = ("CMakeCache.txt", "meson-private", "maven-status")
+    keep = ()
+
+
+@cache
+def _shape(profile: Profile, writable: bool, written: tuple[str, ...], draft_only: bool) -> tuple["Shape", "Keep"]:
+    from jailbind.workspace.patterns import matcher
+    from jailbind.workspace.views import storage
+    from jailbind.workspace.views.copies import Keep
+    from jailbind.workspace.views.kept import EXECUTABLES
+    from jailbind.workspace.views.source import Shape
+
+    rules = _Rules()
+    link, keep = (profile.link, (*profile.keep, *rules.keep)) if writable else ((), ())
+    is_dependency, is_linked, is_kept = matcher(rules.link), matcher(link), matcher(keep)
+
+    def is_wanted(path: str, is_folder: bool) -> bool:
+        folder, _, name = path.rpartition("/")
+        is_tools_own = name in rules.mirror_own and folder.rpartition("/")[2] in rules.mirror
+        return is_tools_own or is_kept(path, is_folder)
+
+    key = (writable, draft_only, profile.hide, profile.reveal, link, keep, written)
+    shape = Shape(
+        key=storage.short_digest(ascii(key), 6),
+        writable=writable,
+        rules=rules,
+        is_dependency=lambda path: is_dependency(path, True),
+        is_linked=lambda path: is_linked(path, True),
+        is_kept=lambda path: is_kept(path, True),
+        written=frozenset(written),
+    )
+    return shape, Keep(is_wanted, EXECUTABLES in keep)
+
+
+def _is_copied(view: View, path: str) -> bool:
+    """Whether the view has an entry of its own there, and not a link to the workspace's."""
+    return real_path(moved := view.moved(path)) == moved
+
+
+def lease_cache(survey: Survey) -> "Lease | None":
+    if not survey.facts.cache:
+        return None
+    from jailbind.workspace.views.caches import Lease, limit
+
+    limit()
+    return Lease(survey.facts.cache, survey.site.root, survey.confinement.name)
+
+
+def tidy() -> None:
+    from jailbind.workspace.views.caches import sweep_if_due
+
+    sweep_if_due()
+
+
+def site_in(view: View, survey: Survey, cache: "Lease | None") -> Site:
+    direct = survey.site._replace(inodes=(cache.inode,)) if cache else survey.site
+    if not view.is_copy:
+        return direct
+    cwd = view.moved(direct.cwd)
+    inodes = (*direct.inodes, os.stat(cwd).st_ino)
+    program = view.moved(direct.program)
+    # An environment knows itself by its path, and the copy only links it.
+    is_own = _is_copied(view, os.path.dirname(direct.program)) and bool(survey.outside is not None)
+    is_writable = survey.confinement.profile.workspace == "copy"
+    return Site(view.root, cwd, program if is_own else direct.program, is_writable, inodes)
+
+
+def grants_in(view: View, spec: JailSpec) -> Iterator[PathGrant]:
+    """The path arguments that need a rule, where the view has them."""
+    for grant in spec.grants if spec.confinement.profile.workspace != "copy" else ():
+        if view.is_copy and _is_copied(view, grant.path):
+            path = view.moved(grant.path)
+            yield grant._replace(path=path, inode=os.lstat(path).st_ino if grant.inode else 0)
+        elif view.is_copy and grant.access == "write":
+            raise Refusal("path_not_allowed", "in a draft, this tool cannot change a dependency or a very large file")
+        else:
+            yield grant
+
+
+def rules_in(view: View, survey: Survey) -> list[Rule]:
+    """What the profile grants of the workspace, granted in the view. Nothing that is hidden has its content there."""
+    if not view.is_copy:
+        return []
+    if survey.confinement.profile.workspace == "copy":
+        return [(os.fsencode(path), rights.WRITE, 0) for path in (view.root, *view.also_writable)]
+    root, facts = survey.site.root, survey.facts
+    paths = [root if beneath(root, path) else path for path in (*facts.read, *facts.write)]
+    copied = [view.moved(path) for path in paths if beneath(path, root) and _is_copied(view, path)]
+    return [(os.fsencode(path), rights.READ, 0) for path in copied if os.path.exists(path)]

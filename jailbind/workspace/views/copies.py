@@ -1,0 +1,173 @@
+"""Views that are copies: finding a free one, lending it to a call, and taking it back."""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from jailbind.errors import JailUnavailable
+from jailbind.fs.paths import beneath
+from jailbind.workspace.drafts.overlay import Overlay
+from jailbind.workspace.secrets import Reason, Secrecy
+from jailbind.workspace.views import ancestors, making, storage
+from jailbind.workspace.views.kept import Kept
+from jailbind.workspace.views.making import BlobGone
+from jailbind.workspace.views.slot import Hold, Slot
+from jailbind.workspace.views.source import Shape, Source
+from jailbind.workspace.views.view import View
+from jailbind.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from jailbind.fs.change import Change
+
+
+class Wanted(NamedTuple):
+    """The copy that one call needs."""
+
+    shape: Shape
+    secrecy: Secrecy
+    # Calls with the same owner may read one copy together. With None, the call has it alone.
+    owner: str | None
+    # What the jail may read outside the workspace.
+    granted: Iterable[str] = ()
+    # The tool's own folder among the caches, and what to keep there.
+    cache: str | None = None
+    keep: "Keep | None" = None
+    # The copy holds the draft's own files and no others.
+    draft_only: bool = False
+
+
+class Keep(NamedTuple):
+    matches: "Callable[[str, bool], bool]"
+    executables: bool
+
+
+class _Tracking:
+    def __init__(self, workspace: Workspace, secrecy: Secrecy) -> None:
+        self._workspace = workspace
+        self._secrecy = secrecy
+        self.is_tracked = workspace.is_tracked
+
+    def fixture(self, path: str) -> tuple[bytes, int] | None:
+        """What is committed is no secret from code that can run git, unless the operator has named it."""
+        if self._workspace.why_hidden(path, self._secrecy) in (Reason.PATTERN, None) or not self.is_tracked(path):
+            return None
+        found = self._workspace.committed(path)
+        return found and (found[0], found[1] & 0o777)
+
+
+class Copies:
+    """One workspace's copies, as this process knows them."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._slots: dict[str, Slot] = {}
+
+    def lend(self, wanted: Wanted) -> "CopyView":
+        root = self._workspace.root
+        # The first free one, so that a tool has the same path from call to call: build caches are keyed by path.
+        for number in itertools.count():
+            hold = Hold(f"{storage.workspace_folder(root)}/{storage.COPY}{wanted.shape.key}-{number}")
+            try:
+                if hold.take(wanted.owner):
+                    if hold.folder not in self._slots:
+                        self._slots[hold.folder] = Slot(hold.folder, root)
+                    return CopyView(self._workspace, wanted, self._slots[hold.folder], hold)
+            except BaseException:
+                hold.close()
+                raise
+            hold.close()
+        raise AssertionError
+
+
+class CopyView(View):
+    is_copy = True
+
+    def __init__(self, workspace: Workspace, wanted: Wanted, slot: Slot, hold: Hold) -> None:
+        super().__init__(slot.copy.root)
+        self.is_writable = wanted.shape.writable
+        self._workspace = workspace
+        self._wanted = wanted
+        self._slot = slot
+        self._hold: Hold | None = hold
+        self._tracking = _Tracking(workspace, wanted.secrecy)
+        store = wanted.cache and f"{wanted.cache}/kept-{os.path.basename(slot.folder)}"
+        self._kept = Kept(store, *wanted.keep) if wanted.keep else Kept(None, lambda *_: False, False)
+        slot.check(hold)
+        self._update()
+        slot.lend(hold, self.is_writable)
+        self._kept.restore(slot.copy)
+        self._since = time.time_ns() if self._kept.restored else 0
+        if self._kept.restored:
+            making.settle(self._since)
+        hold.share()
+
+    def _overlay(self) -> Overlay:
+        draft, earlier = self._workspace.draft, self._slot.source
+        return draft.overlay() if draft else earlier.overlay if earlier else Overlay(self._workspace.root, {})
+
+    def _update(self) -> None:
+        workspace, wanted, slot = self._workspace, self._wanted, self._slot
+        changed: set[str] | None
+        while True:
+            overlay = self._overlay()
+            if wanted.draft_only:
+                mark, changed = None, set()
+                source = Source(wanted.shape, self.root, {}, set(), overlay, self._tracking)
+            else:
+                mark, changed, found = workspace.changes_since(slot.mark, wanted.secrecy)
+                source = Source(wanted.shape, self.root, found.folders, found.hidden, overlay, self._tracking)
+            try:
+                slot.update(source, changed)
+                break
+            except BlobGone:
+                if self._overlay() is overlay:
+                    raise JailUnavailable("the draft is damaged: the content of one of its files is lost") from None
+        slot.mark, self._source, self.size = mark, source, slot.ledger.size
+        self.draft_digest = overlay.digest if workspace.draft else None
+        if not wanted.draft_only:
+            links = ancestors.links_for(workspace.root, wanted.granted)
+            ancestors.mirror(slot.top, workspace.root, links, None, source.hidden)
+
+    def moved(self, path: str) -> str:
+        return self._slot.top + path if beneath(path, self._workspace.root) else path
+
+    def changes(self) -> "list[Change]":
+        from jailbind.workspace.views.staged import Staging
+
+        if not self.is_writable or self._slot.is_untouched():
+            return []
+
+        def is_unwritable(path: str) -> bool:
+            return self._workspace.refuses_write(path, self._wanted.secrecy)
+
+        staging = Staging(self._slot.copy, self._source, self._kept, self._since, is_unwritable)
+        return staging.changes(self._slot.differences())
+
+    def is_current(self) -> bool:
+        if self._overlay() is not self._source.overlay or (self.is_writable and not self._slot.is_untouched()):
+            return False
+        _, changed, found = self._workspace.changes_since(self._slot.mark, self._wanted.secrecy)
+        return changed == set() and found.hidden is self._source.hidden
+
+    def refresh(self) -> None:
+        if self._hold and not self.is_current():
+            try:
+                if self.is_writable:
+                    self._slot.take_back(running=True)
+                self._update()
+                self._slot.lend(self._hold, self.is_writable, running=True)
+            except OSError as error:
+                raise JailUnavailable(f"the copy could not be brought up to date: {error.strerror}") from error
+
+    def close(self, keep: bool = False) -> None:
+        if not (hold := self._hold):
+            return
+        self._hold, copy = None, self._slot.copy
+        # A copy that cannot be put right stays marked as lent, and is made afresh for the next call.
+        with contextlib.closing(hold), contextlib.suppress(OSError):
+            if self.is_writable:
+                self._slot.take_back(spare=(lambda found: self._kept.save(copy, found)) if keep else None)
+                hold.mark_clean()

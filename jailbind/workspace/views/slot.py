@@ -1,0 +1,239 @@
+"""The place of one kept copy, and who is using it.
+
+A slot is a folder among jailbind's caches. It holds the copy under `tree`, at the workspace's own absolute path, a
+ledger, and a file that says in what state the last user left it.
+"""
+
+import contextlib
+import fcntl
+import functools
+import os
+import time
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import Any
+
+from jailbind.fs import folders
+from jailbind.fs.locations import cache_dir, private_dir
+from jailbind.fs.paths import beneath
+from jailbind.workspace.drafts.overlay import parents
+from jailbind.workspace.views import making
+from jailbind.workspace.views.copy import Copy, Difference
+from jailbind.workspace.views.ledger import Ledger
+from jailbind.workspace.views.source import BLOB, FILE, TEXT, Source
+from jailbind.workspace.views.watch import Watch, misses_mapped_writes
+
+# The copy is as its ledger says; jailbind was changing it; a tool could write in it.
+_CLEAN, _BUSY, _LENT = "clean", "busy", "lent"
+_WAIT_SECONDS, _QUIET_SECONDS, _PROGRESS_SECONDS = 60, 1.0, 2.0
+
+
+@functools.cache
+def _boot() -> str:
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+    return "unknown"
+
+
+class Hold:
+    """One call's use of a slot. While it lasts, the slot is neither evicted nor given to another `owner`."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = private_dir(cache_dir(), folder)
+        self._use = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        self._state = os.open("state", os.O_RDWR | os.O_CREAT, 0o600, dir_fd=self._use)
+        self._owner = ""
+        self.state = _LENT
+
+    def take(self, owner: str | None) -> bool:
+        """Calls with the same `owner` can share the slot. If it was taken, call `share` once it is up to date."""
+        deadline = time.monotonic() + (_WAIT_SECONDS if owner else 0)
+        while not folders.try_lock(self._state):
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.002)
+        is_alone = folders.try_lock(self._use)
+        state, boot, last_owner = (*os.pread(self._state, 256, 0).decode().split(), "", "", "")[:3]
+        if not (is_alone or (owner == last_owner and folders.try_lock(self._use, shared=True))):
+            return False
+        # After a power cut, the disk may have kept the ledger and not the files.
+        self.state = state if state == _CLEAN and boot == _boot() else _BUSY if state in (_CLEAN, _BUSY) else _LENT
+        self._owner = owner or "-"
+        return folders.is_at(self._use, self.folder)
+
+    def mark(self, state: str) -> None:
+        os.pwrite(self._state, f"{state} {_boot()} {self._owner}".ljust(256).encode(), 0)
+
+    def mark_clean(self) -> None:
+        self.mark(_CLEAN)
+
+    def share(self) -> None:
+        fcntl.flock(self._use, fcntl.LOCK_SH)
+        fcntl.flock(self._state, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(self._use)
+        for fd in (self._use, self._state):
+            # A child that was forked meanwhile shares the descriptor, so closing it may not be enough.
+            fcntl.flock(fd, fcntl.LOCK_UN)
+            os.close(fd)
+
+
+class Slot:
+    """What this process knows of a slot from one call to the next. Use it only with a Hold."""
+
+    def __init__(self, folder: str, workspace: str) -> None:
+        self.folder = folder
+        self.top = f"{folder}/tree"
+        self.ledger = Ledger(f"{folder}/ledger")
+        self.copy = Copy(self.top + workspace, self.ledger)
+        # The workspace's mark, and the source, that the copy was last made to match.
+        self.mark: Any = None
+        self.source: Source | None = None
+        self._stale: set[str] = set()
+        self._unannounced: set[str] = set()
+        self._watch: Watch | None = None
+        self._may_watch = True
+        self._is_in_use_again = False
+        self._in_memory = misses_mapped_writes(folder)
+        # What was made while a tool was running, which may have changed it before it was stamped.
+        self._doubtful: set[tuple[str, str]] = set()
+
+    def check(self, hold: Hold) -> None:
+        """Learn what has happened to the copy since this process last used it."""
+        changed = self.ledger.catch_up()
+        if hold.state == _LENT or "" not in self.ledger.rows or not os.path.isdir(self.copy.root):
+            # Its user died, and a process of that call may yet be writing. A rule of its jail names the old inode.
+            hold.mark(_LENT)
+            self.copy.start_afresh()
+            changed = None
+        hold.mark(_BUSY)
+        if changed is None or hold.state != _CLEAN:
+            self.source = None
+            self._stop_watching()
+        if hold.state == _BUSY:
+            self._undo(self.ledger.rows)
+        elif changed is None:
+            self._undo(self.copy.folders_that_changed())
+        elif self._watch or changed:
+            self._stale |= changed
+            self.copy.made.update(self._entries(changed))
+            self._undo(self._suspects() if self._watch else ())
+
+    def update(self, source: Source, changed: set[str] | None) -> None:
+        """`changed` has the absolute paths that the workspace has announced since `mark`, or is None for any."""
+        earlier, self.source = self.source, None
+        if earlier is None or changed is None:
+            stale, self._unannounced = set(self.ledger.rows), set()
+        else:
+            stale = self._stale | self._unannounced | source.folders_that_differ_from(earlier)
+            for path in (path[len(source.root) + 1 :] for path in changed if beneath(path, source.root)):
+                # What a folder holds, two levels down, decides whether it is copied.
+                stale.update(parents(path)[:3], self.ledger.beneath(path))
+                # A folder that the draft removed shows for as long as there is anything else in it.
+                stale.update(folder for folder in parents(path) if folder in source.overlay.names)
+        try:
+            self.copy.update(source, stale, self._progress(source))
+        finally:
+            self.ledger.save()
+        self._unannounced |= source.unannounced
+        self.source, self._stale = source, set()
+        self._is_in_use_again = earlier is not None
+
+    def _progress(self, source: Source) -> Callable[[], None]:
+        due = time.monotonic() + _QUIET_SECONDS
+
+        def on_folder() -> None:
+            nonlocal due
+            if time.monotonic() > due:
+                import logging
+
+                # A first copy that is cut short then goes on from here.
+                self.ledger.save()
+                done, size = len(self.ledger.rows), self.ledger.size >> 20
+                words = "jailbind: copying the workspace, which later calls reuse: %d of at most %d folders, %d MiB"
+                logging.getLogger("jailbind").warning(words, done, max(done, source.folder_count), size)
+                due = time.monotonic() + _PROGRESS_SECONDS
+
+        return on_folder
+
+    def lend(self, hold: Hold, writable: bool, running: bool = False) -> None:
+        """The copy is up to date, and a tool is about to use it. With `running`, it has been all along."""
+        made, self.copy.made = self.copy.made, set()
+        if writable:
+            self._keep_watching(made)
+            if running:
+                self._doubtful |= made
+            elif self._watch:
+                self._watch.forget()
+            making.settle(os.stat(f"{self.folder}/ledger").st_ctime_ns)
+        hold.mark(_LENT if writable else _CLEAN)
+
+    def _keep_watching(self, made: set[tuple[str, str]]) -> None:
+        try:
+            # A process that makes one call does better to look at every file afterwards.
+            if not self._watch and self._may_watch and (self._is_in_use_again or self._in_memory):
+                made = set(self._entries(self.ledger.rows))
+                self._watch = Watch(self.copy.root, len(made))
+            for folder, name in made if self._watch else ():
+                if (
+                    self._watch
+                    and (row := self.ledger.rows.get(folder))
+                    and (not name or _is_file(row.origins.get(name)))
+                ):
+                    self._watch.add(folder, name)
+        except OSError:
+            self._stop_watching()
+            self._may_watch = False
+
+    def _stop_watching(self) -> None:
+        if self._watch:
+            self._watch.close()
+        self._watch = None
+
+    def _entries(self, among: Iterable[str]) -> Iterator[tuple[str, str]]:
+        for folder in among:
+            if row := self.ledger.rows.get(folder):
+                yield folder, ""
+                yield from ((folder, name) for name, origin in row.origins.items() if _is_file(origin))
+
+    def _suspects(self) -> Iterable[str]:
+        seen = self._watch.seen() if self._watch else None
+        return self.ledger.rows if seen is None else {folder for folder, _ in seen}
+
+    def is_untouched(self) -> bool:
+        return self._watch is not None and self._watch.seen() == set()
+
+    def differences(self) -> list[Difference]:
+        """What the tool has done so far."""
+        return self.copy.differences(self._suspects(), self._opened())[0]
+
+    def _opened(self) -> set[tuple[str, str]]:
+        """The entries whose times cannot be trusted to show a change."""
+        if not self._in_memory:
+            return set()
+        seen = self._watch.seen() if self._watch else None
+        return set(self._entries(self.ledger.rows)) if seen is None else set(seen)
+
+    def _undo(self, suspects: Iterable[str], distrusted: Container[tuple[str, str]] = ()) -> None:
+        self._stale |= self.copy.undo(*self.copy.differences(suspects, distrusted))
+
+    def take_back(self, running: bool = False, spare: Callable[[list[Difference]], None] | None = None) -> None:
+        """Undo what the tool did. `spare` may first move some of its files away."""
+        suspects, distrusted = set(self._suspects()), self._opened()
+        if not running:
+            distrusted, self._doubtful = distrusted | self._doubtful, set()
+            suspects |= {folder for folder, _ in distrusted}
+        elif self._watch:
+            self._watch.forget()
+        differences, touched = self.copy.differences(suspects, distrusted)
+        if spare:
+            spare(differences)
+        self._stale |= self.copy.undo(differences, touched)
+        self.ledger.save()
+        if self._watch and not running:
+            self._watch.forget()
+
+
+def _is_file(origin: tuple[Any, ...] | None) -> bool:
+    return origin is not None and origin[0] in (FILE, BLOB, TEXT)

@@ -1,0 +1,44 @@
+"""What every view offers, and the simplest one."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jailbind.fs.change import Change
+
+
+class View:
+    """The tree that a call sees. As it stands, this is the direct view: the workspace itself."""
+
+    # Whether `root` is a copy, and whether the tool may write in it.
+    is_copy = False
+    is_writable = False
+    # The bytes that a copy takes before the tool has run.
+    size = 0
+    # Folders outside `root` that belong to a writable copy.
+    also_writable: tuple[str, ...] = ()
+
+    def __init__(self, root: str, draft_digest: str | None = None) -> None:
+        self.root = root
+        # Of the draft's content as this view has it.
+        self.draft_digest = draft_digest
+
+    def moved(self, path: str) -> str:
+        """Where an absolute path of the workspace is in this view."""
+        return path
+
+    def changes(self) -> "list[Change]":
+        """What the tool did to the view that has yet to be done to the workspace, or to the draft.
+
+        Raises Refusal if any part of that cannot be done: half of a tool's work is no result.
+        """
+        return []
+
+    def is_current(self) -> bool:
+        """Whether `refresh` would change nothing. False if that cannot be told cheaply."""
+        return True
+
+    def refresh(self) -> None:
+        """For a tool that stays running: undo what it wrote, and take in what others have changed."""
+
+    def close(self, keep: bool = False) -> None:
+        """With `keep`, the tool's build output is set aside for its next call."""

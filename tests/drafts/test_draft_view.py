@@ -1,0 +1,170 @@
+"""What calls see in a draft, and what reaches the workspace."""
+
+import json
+import os
+
+import pytest
+
+from jailbind import assert_receipts
+from jailbind.errors import JailbindError
+from jailbind.fs import snapshots
+from jailbind.fs.change import Change
+
+POLICY = """
+    [profiles.copy]
+    extends = "process"
+    workspace = "copy"
+    [profiles.docs]
+    extends = "process"
+    read = []
+    [profiles.building]
+    extends = "process"
+    write = ["out"]
+    [tools.cat]
+    id = 21
+    profile = "reader"
+    argv = ["cat", "{path}"]
+    args.path = { type = "path" }
+    [tools.ls]
+    id = 22
+    profile = "reader"
+    argv = ["ls", "-Ap", "{path}"]
+    args.path = { type = "path", access = "list" }
+"""
+
+
+def change(binder, **files):
+    """Keywords are paths, with __ for a slash. None removes."""
+    draft = binder.draft
+    paths = {name.replace("__", "/"): text for name, text in files.items()}
+    draft.record(
+        Change(path=path, before=draft.state_of(path), content=None if text is None else text.encode())
+        for path, text in paths.items()
+    )
+
+
+def shell(binder, script, profile="process"):
+    result = binder.execute(profile, ["sh", "-ec", script])
+    assert result.ok, (result.detail, result.stderr)
+    return result.stdout
+
+
+@pytest.fixture
+def binder(project):
+    for name in ("kept", "edited", "removed", "old/only"):
+        project.write(name, f"{name}\n")
+    binder = project.binder(POLICY, draft="fix")
+    change(binder, edited="draft\n", removed=None, old=None, old__only=None, new__deep__file="new\n")
+    return binder
+
+
+def test_path_arguments_are_the_drafts(project, binder):
+    before = snapshots.snapshot([str(project.root)], settle=True)
+    read = {path: binder.dispatch("cat", {"path": path}) for path in ("kept", "edited", "new/deep/../deep/file")}
+    assert [result.stdout for result in read.values()] == ["kept\n", "draft\n", "new\n"]
+    for path in ("removed", "old/only"):
+        assert "No such file" in binder.dispatch("cat", {"path": path}).detail
+    assert "Not a directory" in binder.dispatch("cat", {"path": "edited/x"}).detail
+    assert binder.dispatch("ls", {"path": "."}).stdout == "edited\nkept\nnew/\n"
+    assert binder.dispatch("ls", {"path": "new"}).stdout == "deep/\n"
+    assert snapshots.snapshot([str(project.root)]) == before
+
+
+def test_a_link_leads_to_the_drafts_file(project, binder):
+    (project.root / "alias").symlink_to("edited")
+    (project.root / "absolute").symlink_to(project.root / "new")
+    assert binder.dispatch("cat", {"path": "alias"}).stdout == "draft\n"
+    assert binder.dispatch("cat", {"path": "absolute/deep/file"}).stdout == "new\n"
+    assert shell(binder, "cat alias absolute/deep/file") == "draft\nnew\n"
+
+
+@pytest.mark.parametrize("profile", ["process", "copy"])
+def test_untouched_files_follow_the_person_and_the_rest_follow_the_draft(project, binder, profile):
+    listing = "grep -r . | sort"
+    for _ in range(3):
+        assert shell(binder, listing, profile) == "edited:draft\nkept:kept\nnew/deep/file:new\n"
+    for name in ("kept", "edited", "old/theirs", "new/theirs"):
+        project.write(name, "hers\n")
+    change(binder, new__deep__file=None, removed="removed\n")
+    expected = "edited:draft\nkept:hers\nnew/theirs:hers\nold/theirs:hers\nremoved:removed\n"
+    assert shell(binder, listing, profile) == expected
+    assert shell(project.binder(POLICY, draft="fix"), listing, profile) == expected
+
+
+@pytest.mark.parametrize("profile", ["process", "copy"])
+def test_drafts_side_by_side_see_nothing_of_each_other(project, binder, profile):
+    other, plain = project.binder(POLICY, draft="other"), project.binder(POLICY)
+    change(other, edited="other\n")
+    for _ in range(3):
+        seen = [shell(each, "cat edited; ls", profile).split() for each in (binder, other, plain)]
+        rest = ["edited", "kept", "old", "removed"]
+        assert seen == [["draft", "edited", "kept", "new"], ["other", *rest], ["edited", *rest]]
+
+
+def test_a_tests_litter_never_enters_it(binder):
+    before = binder.draft.digest
+    shell(binder, "echo litter >edited; touch more; rm kept", "copy")
+    assert binder.draft.digest == before
+    assert shell(binder, "cat edited kept; ls", "copy") == "draft\nkept\nedited\nkept\nnew\n"
+
+
+def test_a_read_only_tool_cannot_write_its_view(binder):
+    assert "denied" in binder.execute("process", ["sh", "-c", "echo x >edited"]).stderr
+    assert binder.execute("process", ["chmod", "600", "edited"]).exit_code == 1
+
+
+def test_hidden_files_are_as_in_the_workspace(project, binder):
+    project.write(".env", "hunter2")
+    assert binder.dispatch("cat", {"path": ".env"}).error == "path_not_allowed"
+    assert ".env" in binder.dispatch("ls", {"path": "."}).stdout
+    result = binder.execute("process", ["sh", "-c", "chmod 600 .env; cat .env"])
+    assert result.stdout == "" and "cat: .env: Permission denied" in result.stderr
+    assert ".env" not in shell(binder, "ls -A", "copy")
+
+
+def test_a_dependency_can_be_changed_in_a_draft(project, binder):
+    project.write("node_modules/dep/lib/a.js", "a\n")
+    project.write("node_modules/dep/lib/b.js", "b\n")
+    change(binder, **{"node_modules__dep__lib__a.js": "patched\n"})
+    for profile in ("process", "copy"):
+        assert shell(binder, "cat node_modules/dep/lib/*", profile) == "patched\nb\n"
+
+
+def test_git_tells_the_drafts_changes_and_no_others(project):
+    project.write(".gitignore", ".venv/\n")
+    for name in ("a", "b", ".venv/pyvenv.cfg", "vendor/modules.txt"):
+        project.write(name, "1\n")
+    project.git("init", "-q")
+    project.git("add", ".")
+    project.git("commit", "-qm", "first")
+    binder = project.binder(POLICY, draft="fix")
+    change(binder, a="2\n", b=None, c="new\n")
+    for profile in ("process", "copy"):
+        assert shell(binder, "git status --short", profile) == " M a\n D b\n?? c\n"
+
+
+def test_receipts_name_the_draft_and_its_content(project, binder):
+    first = binder.draft.digest
+    binder.dispatch("cat", {"path": "kept"})
+    change(binder, kept="again")
+    shell(binder, "true", "copy")
+    project.binder(POLICY).dispatch("cat", {"path": "kept"})
+    started = [(line["draft"], line["draft_sha256"]) for line in project.receipts() if line["event"] == "started"]
+    assert started == [("fix", first), ("fix", binder.draft.digest), (None, None)] and first != binder.draft.digest
+    assert_receipts(project.log)
+
+
+def test_an_operators_command_cannot_let_unpinned_code_out(project, binder):
+    with pytest.raises(JailbindError, match="no person has pinned"):
+        binder.execute("building", ["touch", "out/x"])
+    binder.draft.discard()
+    assert binder.execute("building", ["touch", "out/x"]).ok and os.listdir(project.root / "out") == ["x"]
+
+
+def test_the_commands_take_a_draft(project, binder):
+    options = ["--draft", "fix", "--policy", project.policy(POLICY)]
+    assert project.cli("call", *options, "cat", "path=edited").stdout == "draft\n"
+    assert project.cli("exec", *options, "--profile", "process", "--", "cat", "edited").stdout == "draft\n"
+    step = json.dumps({"intent": "cat", "args": {"path": "edited"}})
+    assert json.loads(project.cli("run", *options, "--json", "-", input=step).stdout)["stdout"] == "draft\n"
+    assert "a draft's name" in project.cli("call", "--draft", "../x", "list_repo_dir").stderr
