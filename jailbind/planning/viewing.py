@@ -84,29 +84,16 @@ def _written(overlay: "Overlay", survey: Survey) -> tuple[str, ...]:
     return found
 
 
-class _Rules:
-    link = (
-        *".tox .nox .direnv __pypackages__ .pnpm-store .cargo-home .gomodcache .m2 .terraform".split(),
-        "**/.yarn/cache",
-        "**/.yarn/unplugged",
-    )
-    link_holding = ("pyvenv.cfg", "conda-meta", "vendor:modules.txt", "vendor:*/.cargo-checksum.json")
-    mirror = ("node_modules",)
-    mirror_own = (".cache", ".vite", ".vite-temp", ".vitest", ".tmp")
-    omit = ("__pycache__",)
-    omit_holding = ("CMakeCache.txt", "meson-private", "maven-status")
-    keep = ()
-
-
 @cache
 def _shape(profile: Profile, writable: bool, written: tuple[str, ...], draft_only: bool) -> tuple["Shape", "Keep"]:
+    from jailbind.toolchains import copy_rules
     from jailbind.workspace.patterns import matcher
     from jailbind.workspace.views import storage
     from jailbind.workspace.views.copies import Keep
     from jailbind.workspace.views.kept import EXECUTABLES
     from jailbind.workspace.views.source import Shape
 
-    rules = _Rules()
+    rules = copy_rules(profile.toolchains)
     link, keep = (profile.link, (*profile.keep, *rules.keep)) if writable else ((), ())
     is_dependency, is_linked, is_kept = matcher(rules.link), matcher(link), matcher(keep)
 

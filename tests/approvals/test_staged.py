@@ -92,9 +92,9 @@ def test_a_diff_that_a_write_could_not_make_is_refused_whole(project, tool, scri
 
 
 @pytest.mark.parametrize(
-    "script", ["echo new > a.txt; exit 1", "touch a.txt", "mkdir __pycache__; date >__pycache__/x"]
+    "script", ["exit 1", "touch a.txt", "mkdir __pycache__; date >__pycache__/x"]
 )
-def test_a_failure_or_no_change_asks_for_nothing(project, tool, script):
+def test_no_change_asks_for_nothing(project, tool, script):
     result = tool(script).dispatch("format")
     assert (result.error, result.outcome, Pins().waiting(), contents(project)["a.txt"]) == (None, "exited", [], "old\n")
 

@@ -168,3 +168,65 @@ def test_the_commands_take_a_draft(project, binder):
     step = json.dumps({"intent": "cat", "args": {"path": "edited"}})
     assert json.loads(project.cli("run", *options, "--json", "-", input=step).stdout)["stdout"] == "draft\n"
     assert "a draft's name" in project.cli("call", "--draft", "../x", "list_repo_dir").stderr
+
+
+def test_a_change_is_made_and_tested_with_no_pin(project):
+    project.write("calc.py", "def add(a, b):\n    return a - b\n")
+    project.write("test_calc.py", "from calc import add\ndef test_add():\n    assert add(1, 1) == 2\n")
+    before, binder = snapshots.snapshot([str(project.root)], settle=True), project.binder(draft="fix")
+    assert "1 failed" in binder.dispatch("run_unit_tests").stdout
+    for old, new, verdict in (("a - b", "a + b", "1 passed"), ("a + b", "a % b", "1 failed")):
+        assert binder.dispatch("edit_repo_file", {"path": "calc.py", "old": old, "new": new}).ok
+        assert verdict in binder.dispatch("run_unit_tests").stdout
+    assert binder.dispatch("write_repo_file", {"path": "docs/note.txt", "content": "note\n"}).ok
+    assert binder.dispatch("read_repo_file", {"path": "docs/note.txt"}).stdout == "note\n"
+    assert binder.draft.paths() == ["calc.py", "docs/note.txt"]
+    assert snapshots.snapshot([str(project.root)]) == before
+    assert_receipts(project.log, fail_on_mutation=True)
+
+
+FORMATTERS = """
+    [profiles.copy]
+    extends = "process"
+    workspace = "copy"
+    [profiles.building]
+    extends = "process"
+    write = ["out"]
+    [tools.tidy]
+    id = 21
+    profile = "copy"
+    argv = ["sh", "-c", "sed -i s/draft/tidy/ edited; mv kept moved; mkdir empty __pycache__; exit 1"]
+    mutating = true
+    [tools.append]
+    id = 22
+    profile = "process"
+    argv = ["sh", "-c", 'echo more >>"$0"; echo no >edited', "{path}"]
+    args.path = { type = "path", access = "write" }
+    mutating = true
+    [tools.build]
+    id = 23
+    profile = "building"
+    argv = ["cp", "edited", "out/built"]
+    mutating = true
+    gate = "open"
+"""
+
+
+def test_formatters_change_the_draft_and_not_the_workspace(project, binder):
+    before, binder = snapshots.snapshot([str(project.root)], settle=True), project.binder(FORMATTERS, draft="fix")
+    assert binder.dispatch("tidy").exit_code == 1
+    assert "denied" in binder.dispatch("append", {"path": "moved"}).stderr
+    assert shell(binder, "ls; cat edited moved") == "edited\nempty\nmoved\nnew\ntidy\nkept\nmore\n"
+    assert snapshots.snapshot([str(project.root)]) == before
+
+
+def test_a_tool_with_a_write_grant_needs_a_pin_for_the_drafts_present_content(project, binder):
+    pins = []
+    binder = project.binder(FORMATTERS, draft="fix")
+    assert binder.dispatch("build").error == "approval_required"
+    assert binder.dispatch("build", approver=lambda _: change(binder, edited="swapped\n") or True).error
+    assert not (project.root / "out/built").exists()
+    assert binder.dispatch("build", approver=lambda pin: pins.append(pin) or True).ok
+    assert ((project.root / "out/built").read_text(), pins[0].draft_sha256) == ("swapped\n", binder.draft.digest)
+    change(binder, out__built="the draft's")
+    assert "apply them first" in binder.dispatch("build", approver=lambda _: True).detail

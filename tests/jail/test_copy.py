@@ -96,7 +96,7 @@ def test_an_editable_install_is_imported_from_the_copy(project, style):
     site = f".venv/lib/python3.{sys.version_info.minor}/site-packages"
     package = project.write("src/own/__init__.py").parent
     project.write(f"{site}/__editable___own_finder.py", FINDER % str(package))
-    project.write(f"{site}/own.pth", str(package.parent) if style == "path" else "import __editable___own_finder")
+    project.write(f"{site}/__editable__.own.pth", str(package.parent) if style == "path" else "import __editable___own_finder")
     project.write("extra/sitecustomize.py", "print('theirs')")
     code = "import os, own, sys; print(os.path.relpath(own.__file__), sys.prefix)"
     profile = 'extends = "python"\nworkspace = "copy"\nenv = { PYTHONPATH = "extra" }'

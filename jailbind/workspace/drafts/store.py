@@ -13,6 +13,7 @@ from typing import Any
 from jailbind.errors import JailbindError, JailUnavailable, Refusal
 from jailbind.fs import folders
 from jailbind.fs.change import FOLDER, Change, State, digest, is_file, read_file, state_of
+from jailbind.fs.files import read_small
 from jailbind.fs.locations import private_dir, state_dir
 from jailbind.text import printable
 from jailbind.workspace.drafts import format as stored
@@ -34,6 +35,9 @@ def _stale(path: str) -> Refusal:
 
 class Draft:
     """Nothing is stored until the first change. Paths are relative to `root`, the resolved workspace."""
+
+    # The digest of a draft that holds nothing.
+    EMPTY = Overlay("", {}).digest
 
     def __init__(self, root: str, name: str) -> None:
         if not (isinstance(name, str) and _is_name(name)):
@@ -68,6 +72,9 @@ class Draft:
             file.seek(0)
             if os.fsencode(path) not in file.read().split(b"\n"):
                 file.write(os.fsencode(path) + b"\n")
+
+    def logs(self) -> list[str]:
+        return [os.fsdecode(line) for line in (read_small(f"{self.folder}/logs", 1 << 26) or b"").split(b"\n") if line]
 
     def exists(self) -> bool:
         return os.path.exists(self._list)

@@ -131,10 +131,8 @@ class Staging:
         mode = status.st_mode & 0o777 if stat.S_ISREG(status.st_mode) else None
         if after == FOLDER:
             if before != FOLDER:
+                yield Change(path=path, before=before, folder=True)
         elif self._is_as_before(path, before, after, mode):
-        elif (after == before and after and (mode is None or mode == self._mode_before(path))) or (
-            origin and origin[0] == LINK and after == f"link:{origin[1]}"
-        ):
             return
         elif not is_file(after):
             raise _refusal(path, "is not a regular file")
