@@ -91,9 +91,7 @@ def test_a_diff_that_a_write_could_not_make_is_refused_whole(project, tool, scri
     assert contents(project) == before
 
 
-@pytest.mark.parametrize(
-    "script", ["exit 1", "touch a.txt", "mkdir __pycache__; date >__pycache__/x"]
-)
+@pytest.mark.parametrize("script", ["exit 1", "touch a.txt", "mkdir __pycache__; date >__pycache__/x"])
 def test_no_change_asks_for_nothing(project, tool, script):
     result = tool(script).dispatch("format")
     assert (result.error, result.outcome, Pins().waiting(), contents(project)["a.txt"]) == (None, "exited", [], "old\n")
@@ -110,3 +108,40 @@ def test_a_file_that_is_moved_among_build_output_is_not_lost(project, tool, fold
     options = {"keys": 'gate = "open"', "grants": 'cache = true\nkeep = ["build", "@executables"]'}
     assert tool(script + "; rm a.txt", **options).dispatch("format").ok
     assert (contents(project)[f"{folder}/b"], "a.txt" in contents(project)) == ("new\n", False)
+
+
+def test_new_and_removed_folders_are_kept(project, tool):
+    project.write("old/deep/file")
+    (project.root / "hollow").mkdir()
+    assert tool("rm -r old hollow; mkdir -p new/empty", 'gate = "open"').dispatch("format").ok
+    folders = [str(path.relative_to(project.root)) for path in sorted(project.root.rglob("*")) if path.is_dir()]
+    assert folders == ["new", "new/empty"]
+
+
+@pytest.mark.parametrize("megabytes", [10, 200])
+def test_a_large_file_is_moved_without_its_content(project, tool, megabytes):
+    with project.write("large.bin", "start").open("ab") as file:
+        file.truncate(megabytes << 20)
+    inode, pins = (project.root / "large.bin").stat().st_ino, []
+    assert tool("mkdir data; mv large.bin data/", approver=lambda pin: pins.append(pin) or True).dispatch("format").ok
+    assert (project.root / "data/large.bin").stat().st_ino == inode and not (project.root / "large.bin").exists()
+    assert [change.content for change in pins[0].changes] == [None, None]
+
+
+def test_the_changes_of_a_tool_that_exits_1_are_kept(project, tool):
+    result = tool("echo new > a.txt; echo Fixed; exit 1", approver=lambda _: True).dispatch("format")
+    assert (result.exit_code, result.stdout, contents(project)["a.txt"]) == (1, "Fixed\n", "new\n")
+
+
+def test_files_that_change_places_or_kind_end_as_the_tool_left_them(project, tool):
+    project.write("dir/x", "x1\n")
+    script = "mv a.txt t; mv same.txt a.txt; mv t same.txt; mv dir/x y; rmdir dir; mv y dir; rm run.sh; mkdir run.sh"
+    assert tool(script + "; mv gone.txt run.sh/", 'gate = "open"').dispatch("format").ok
+    assert contents(project) == {"a.txt": "same\n", "same.txt": "old\n", "dir": "x1\n", "run.sh/gone.txt": "x\n"}
+
+
+def test_output_kept_from_an_earlier_call_is_no_change(project, tool):
+    options = {"keys": 'gate = "open"', "grants": 'cache = true\nkeep = ["build"]'}
+    binder = tool("if [ -d build ]; then rm a.txt; else mkdir build; date >build/x; fi", **options)
+    assert binder.dispatch("format").ok and binder.dispatch("format").ok
+    assert sorted(contents(project)) == ["gone.txt", "run.sh", "same.txt"]
