@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from jailbind.errors import JailUnavailable
+from jailbind.fs.files import read_small
 from jailbind.fs.paths import beneath
 from jailbind.workspace.drafts.overlay import Overlay
 from jailbind.workspace.secrets import Reason, Secrecy
@@ -49,12 +50,15 @@ class _Tracking:
         self._workspace = workspace
         self._secrecy = secrecy
         self.is_tracked = workspace.is_tracked
+        self.as_committed: set[str] = set()
 
     def fixture(self, path: str) -> tuple[bytes, int] | None:
         """What is committed is no secret from code that can run git, unless the operator has named it."""
         if self._workspace.why_hidden(path, self._secrecy) in (Reason.PATTERN, None) or not self.is_tracked(path):
             return None
         found = self._workspace.committed(path)
+        if found and found[0] == read_small(path, len(found[0])):
+            self.as_committed.add(path[len(self._workspace.root) + 1 :])
         return found and (found[0], found[1] & 0o777)
 
 
@@ -126,6 +130,7 @@ class CopyView(View):
                 if self._overlay() is overlay:
                     raise JailUnavailable("the draft is damaged: the content of one of its files is lost") from None
         slot.mark, self._source, self.size = mark, source, slot.ledger.size
+        self.fixtures = frozenset(self._tracking.as_committed)
         self.draft_digest = overlay.digest if workspace.draft else None
         if not wanted.draft_only:
             links = ancestors.links_for(workspace.root, wanted.granted)

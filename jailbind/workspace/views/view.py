@@ -16,6 +16,8 @@ class View:
     size = 0
     # Folders outside `root` that belong to a writable copy.
     also_writable: tuple[str, ...] = ()
+    # Hidden files that it has all the same, because they are exactly as committed.
+    fixtures: frozenset[str] = frozenset()
 
     def __init__(self, root: str, draft_digest: str | None = None) -> None:
         self.root = root
