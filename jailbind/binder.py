@@ -13,7 +13,7 @@ from jailbind.errors import JailbindError, Refusal
 from jailbind.jail.handle import Cancel, OnOutput
 from jailbind.jail.places import escape
 from jailbind.jail.pool import Pool
-from jailbind.jail.spec import Confinement, JailSpec, Trace
+from jailbind.jail.spec import Confinement, JailSpec, Profile, Trace
 from jailbind.planning.jails import Jails
 from jailbind.planning.prepared import PreparedCall
 from jailbind.policy.binding import Bound, bind
@@ -29,6 +29,7 @@ from jailbind.workspace.workspace import Workspace, resolve_root
 
 if TYPE_CHECKING:
     from jailbind.approvals.gate import Approver
+    from jailbind.workspace.drafts.store import Draft
 
 Path = str | os.PathLike[str]
 _MOST_TRIES = 50
@@ -39,6 +40,10 @@ def _ids(allow: Iterable[int]) -> frozenset[int]:
     if not all(type(number) is int for number in ids):
         raise JailbindError("allow takes tool ids, which are integers, as in allow={1, 2, 3}")
     return ids
+
+
+def _leads_out(profile: Profile) -> bool:
+    return bool(profile.hosts or profile.ports or profile.write)
 
 
 class Binder:
@@ -53,6 +58,7 @@ class Binder:
         *,
         approver: "Approver | None" = None,
         tools: Sequence[Callable[..., Any]] = (),
+        draft: str | None = None,
         pool: Pool | None = None,
     ) -> None:
         imports.avoid(root := resolve_root(workspace))
@@ -66,12 +72,21 @@ class Binder:
         self.log = Log(receipts)
         self.workspace = Workspace(workspace, self.policy.files, [self.log.path], self.policy.unprotect)
         take_back_unfinished(self.workspace.root)
+        if draft is not None:
+            from jailbind.workspace.drafts.store import Draft
+
+            self.workspace.draft = Draft(root, draft)
         self.halted = False
         self._ids = MappingProxyType({tool.intent: tool.id for tool in self.policy.tools})
         self._tools = MappingProxyType({tool.id: tool for tool in self.policy.tools})
         self._jail = Jails(self.workspace, pool)
         self._calls = itertools.count(1)
         self._log_exists = False
+
+    @property
+    def draft(self) -> "Draft | None":
+        """The draft that this binder's calls see and change, in place of the workspace."""
+        return self.workspace.draft
 
     @property
     def tools(self) -> list[Tool]:
@@ -106,7 +121,7 @@ class Binder:
         A route that a model drives passes `halting`, so that an unknown intent ends the run.
         """
         self._jail.leave_parent()
-        recorder = Recorder(self.log, self._calls, intent)
+        recorder = Recorder(self.log, self._calls, intent, self.draft)
         try:
             bound = self.check(intent, args)
             if trace:
@@ -117,7 +132,7 @@ class Binder:
                 return answer(Call(bound, self.workspace, self._prepare, recorder, called, cancel), on_output)
 
             is_reading = tool.builtin and not tool.mutating
-            if tool.mutating or tool.gate != "open":
+            if tool.mutating or tool.gate != "open" or (self.draft and _leads_out(tool.profile)):
                 from jailbind.approvals.gate import Gate
 
                 options = {"on_output": on_output, "cancel": cancel}
@@ -185,9 +200,14 @@ class Binder:
         # The dot keeps this cache apart from every intent's.
         name = f"exec.{os.path.basename(profile)}"
         confinement = Confinement(name=name, profile=found, program=escape(argv[0]), timeout=timeout, trace=trace)
-        recorder = Recorder(self.log, self._calls, None)
+        recorder = Recorder(self.log, self._calls, None, self.draft)
         try:
             with self._prepare(JailSpec(confinement, [*argv], stdin_fd=stdin_fd)) as prepared:
+                if self.draft and _leads_out(found) and prepared.view.draft_digest != self.draft.EMPTY:
+                    raise JailbindError(
+                        f"the draft {self.draft.name} holds changes that no person has pinned, and this profile can "
+                        "reach the network or write outside its jail; apply the draft first, or choose another profile"
+                    )
                 return recorder.run(prepared, 0, bool(found.write), self.policy.sha256, on_output=on_output)
         except Refusal as refusal:
             return recorder.refused(refusal)

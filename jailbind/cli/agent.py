@@ -31,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--max-steps", type=model_options.count, default=20, metavar="N", help="replies (default: %(default)s)")
     add("--text-calls", action="store_true", help="have the model write calls as JSON, if it lacks tool calling")
     options.add_binder_options(parser)
+    options.add_draft_option(parser)
 
 
 class _LiveView:

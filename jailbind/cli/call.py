@@ -15,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "pairs", nargs="*", default=[], metavar="NAME=VALUE", help="an argument; repeat a list's name for each item"
     )
     options.add_binder_options(parser)
+    options.add_draft_option(parser)
     options.add_trace_option(parser)
 
 

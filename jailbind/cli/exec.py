@@ -30,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--profile", required=True, metavar="NAME", help="a shipped profile, one of the policy's, or a .toml file")
     add("--timeout", type=_seconds, default=3600, metavar="S", help="in seconds (default: %(default)s)")
     options.add_binder_options(parser)
+    options.add_draft_option(parser)
     options.add_trace_option(parser)
     add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the program and its arguments")
 

@@ -11,6 +11,7 @@ from jailbind.cli.render import say
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Switch the client's own shell and file tools off: they do not go through jailbind."
     options.add_binder_options(parser)
+    options.add_draft_option(parser)
     add = parser.add_mutually_exclusive_group().add_argument
     add(
         "--ask-seconds",

@@ -40,6 +40,10 @@ def add_binder_options(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON")
 
 
+def add_draft_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--draft", metavar="NAME", help="work in this draft: changes go there, with no pin")
+
+
 def add_trace_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trace", action="store_true", help="record the syscalls and paths used; the jail is the same")
 
@@ -84,7 +88,8 @@ def open_binder(args: argparse.Namespace, *, warm: bool = True, prompt: bool = F
 
         _mention_policy_above(args)
         approver = _ask if prompt and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() else None
-        return Binder(args.workspace, args.policy, args.receipts, args.allow, approver=approver, pool=pool)
+        draft = getattr(args, "draft", None)
+        return Binder(args.workspace, args.policy, args.receipts, args.allow, approver=approver, draft=draft, pool=pool)
     except BaseException:
         pool.close()
         raise

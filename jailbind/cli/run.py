@@ -29,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--dry-run", action="store_true", help="show each call's id, gate and argv; run nothing")
     options.add_binder_options(parser)
+    options.add_draft_option(parser)
 
 
 def _label(intent: object) -> str:

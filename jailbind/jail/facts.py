@@ -68,3 +68,5 @@ class Site(NamedTuple):
     cwd: str
     program: str
     is_copy: bool = False
+    # Of the cache and of a copy's working folder, which can be made anew under the same names.
+    inodes: tuple[int, ...] = ()

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self
 
 from jailbind.jail import places
-from jailbind.jail.facts import Site
 from jailbind.jail.handle import Cancel, Handle, OnOutput
 from jailbind.jail.plan import as_word, known_places
 from jailbind.jail.pool import Pool
 from jailbind.jail.spec import JailSpec, PathGrant
 from jailbind.kernel import rights
+from jailbind.planning import viewing
 from jailbind.planning.planner import Planned
-from jailbind.planning.survey import tool_folder
 from jailbind.protocol import Job, Observation, Rule
+from jailbind.workspace.views.view import View
 
 if TYPE_CHECKING:
-    from jailbind.workspace.views.copy import Copy
+    from jailbind.workspace.views.caches import Lease
 
 __all__ = ["Cancel", "OnOutput", "PreparedCall"]
 
@@ -30,29 +30,25 @@ _ACCESS = {
 class PreparedCall:
     """A jail that is ready, with a warden set aside for it. Nothing has run yet. Close it in any case."""
 
-    def __init__(self, spec: JailSpec, planned: Planned, pool: Pool) -> None:
+    def __init__(self, spec: JailSpec, planned: Planned, pool: Pool, views: viewing.Views) -> None:
         self.spec = spec
         self.planned = planned
-        self.survey = self.layout = planned.survey
-        self.copy: Copy | None = None
+        self.survey = self.layout = survey = planned.survey
         self._placeholders: list[str] = []
-        self.handle = Handle(pool, spec.confinement)
+        self._cache: Lease | None = None
+        self.view = View(survey.site.root)
         try:
-            self.site = self._copy_site(pool) if spec.confinement.profile.workspace == "copy" else self.survey.site
+            self._cache = viewing.lease_cache(survey)
+            self.view = views.open(spec, survey)
+            self.site = viewing.site_in(self.view, survey, self._cache)
+            self._grants = list(viewing.grants_in(self.view, spec))
             self.plan = planned.plan(self.site)
             self.argv = list(self._words())
+            # A waiting process is already in its working folder, so each such folder has its own.
+            self.handle = Handle(pool, (spec.confinement, self.site) if self.view.is_copy else spec.confinement)
         except BaseException:
-            self.close()
+            self._close_view(keep=True)
             raise
-
-    def _copy_site(self, pool: Pool) -> Site:
-        from jailbind.workspace.views.copy import Copy
-
-        confinement, direct, restrictions = self.spec.confinement, self.survey.site, self.survey.restrictions
-        self.copy = copy = Copy(tool_folder(direct.root, confinement.name), direct.root, confinement.profile)
-        pool.guard_folder(copy.slot)
-        copy.fill(restrictions.folders, restrictions.hidden)
-        return Site(copy.root, copy.moved(direct.cwd), copy.program(direct.program), is_copy=True)
 
     def _words(self) -> Iterator[places.Text]:
         first, *rest = self.spec.argv
@@ -68,9 +64,14 @@ class PreparedCall:
                 yield places.fill(word, known_places(self.site.root, self.survey.facts.cache))
 
     @property
+    def withheld(self) -> tuple[str, ...]:
+        withheld, fixtures = self.planned.withheld, self.view.fixtures
+        return tuple(path for path in withheld if path not in fixtures) if fixtures else withheld
+
+    @property
     def writable(self) -> list[str]:
         """Where the tool can change something that outlasts the call, its build cache aside."""
-        paths = [] if self.copy else [grant.path for grant in self.spec.grants if grant.access == "write"]
+        paths = [] if self.view.is_copy else [grant.path for grant in self.spec.grants if grant.access == "write"]
         return [*self.survey.facts.write, *paths]
 
     def _rule(self, grant: PathGrant) -> Rule:
@@ -90,14 +91,14 @@ class PreparedCall:
 
     def send_ahead(self, live: bool, stdout_fd: int | None = None) -> None:
         """Let the warden finish the jail while the receipt is written. It runs nothing before `run`."""
-        spec, copy = self.spec, self.copy
+        spec = self.spec
         job = Job(
             argv=[as_word(word) for word in self.argv],
-            rules=[(os.fsencode(copy.root), rights.WRITE, 0)] if copy else [self._rule(grant) for grant in spec.grants],
+            rules=[*viewing.rules_in(self.view, self.survey), *map(self._rule, self._grants)],
             stdin=spec.stdin,
             live=live,
             collect=spec.collect,
-            copy_bytes=copy.size if copy else 0,
+            copy_bytes=self.view.size if self.site.is_copy else 0,
         )
         self.handle.send_ahead(self.plan, job, spec.stdin_fd, stdout_fd)
 
@@ -131,6 +132,15 @@ class PreparedCall:
     def close(self) -> None:
         handle = self.handle
         handle.close()
-        if self.copy:
-            # A tool that was cut short may have left half an object file, with a time that says it is fresh.
-            self.copy.close(keep=handle.seen.outcome == "exited" if handle.seen else not handle.sent)
+        # A tool that was cut short may have left half an object file, with a time that says it is fresh.
+        self._close_view(keep=handle.seen.outcome == "exited" if handle.seen else not handle.sent)
+
+    def _close_view(self, keep: bool) -> None:
+        try:
+            self.view.close(keep)
+        finally:
+            cache, self._cache = self._cache, None
+            if cache:
+                cache.close()
+        if cache or self.view.is_copy:
+            viewing.tidy()

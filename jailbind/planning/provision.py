@@ -2,7 +2,6 @@
 
 import os
 
-from jailbind.fs.locations import cache_dir, private_dir
 from jailbind.jail.facts import Facts
 
 
@@ -13,5 +12,3 @@ def provision(facts: Facts) -> None:
     for path in facts.write:
         if not os.path.lexists(path):
             os.makedirs(path, exist_ok=True)
-    if facts.cache and not os.path.isdir(facts.cache):
-        private_dir(cache_dir(), facts.cache)

@@ -48,12 +48,22 @@ class Survey:
                 return False
         if _variables(self.confinement.profile) != self.variables:
             return False
+        if self.facts.cache and self.facts.cache != _cache(self.confinement, self.workspace):
+            return False
         return self.outside is None or self.workspace.restrictions(self.secrecy, self.outside) is self.restrictions
 
 
 def tool_folder(workspace: str, name: str) -> str:
-    """Holds a tool's build cache and its copies."""
+    """Holds what a toolchain writes for a tool."""
     return os.path.join(cache_dir(), hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16], name)
+
+
+def _cache(confinement: Confinement, workspace: Workspace) -> str | None:
+    if not confinement.profile.cache:
+        return None
+    from jailbind.workspace.views.caches import cache_for
+
+    return cache_for(workspace.root, confinement.name, workspace.draft.name if workspace.draft else None)
 
 
 def _variables(profile: Profile) -> Mapping[str, str | None]:
@@ -118,7 +128,7 @@ def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey
     variables = _variables(profile)
     secrecy = secrets.secrecy(profile.hide, profile.reveal)
     cwd = roots.resolved(os.path.join(root, confinement.cwd), workspace)
-    cache = os.path.join(tool_folder(root, confinement.name), "cache") if profile.cache else None
+    cache = _cache(confinement, workspace)
 
     write = [roots.resolved(roots.named(path, root), workspace) for path in profile.write]
     for path in write:

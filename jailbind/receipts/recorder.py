@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from jailbind.errors import ReceiptUnwritable, Refusal
 from jailbind.fs import snapshots
@@ -14,6 +14,9 @@ from jailbind.protocol import Observation, Output
 from jailbind.receipts.events import Changes, FinishedFields, RefusedFields, StartedFields, Stream
 from jailbind.receipts.log import Log
 from jailbind.result import ErrorCode, Outcome, RefusalCode, Result
+
+if TYPE_CHECKING:
+    from jailbind.workspace.drafts.store import Draft
 
 _LONGEST_INTENT = 256
 # Of each list of paths, so that a line always fits. The rest are counted.
@@ -53,15 +56,16 @@ def _shortened(changed: dict[str, list[str]] | None) -> tuple[Changes | None, in
 class Recorder:
     """Writes the lines of one call."""
 
-    def __init__(self, log: Log, calls: Iterator[int], intent: object) -> None:
+    def __init__(self, log: Log, calls: Iterator[int], intent: object, draft: "Draft | None" = None) -> None:
         self.log = log
+        self._draft = draft
         self._calls = calls
         self._call = next(calls)
         self._intent = intent[:_LONGEST_INTENT] if isinstance(intent, str) else None
 
     def following(self) -> "Recorder":
         """For a further call that this one leads to."""
-        return Recorder(self.log, self._calls, self._intent)
+        return Recorder(self.log, self._calls, self._intent, self._draft)
 
     def refused(self, refusal: Refusal) -> Result:
         line = RefusedFields(error=cast("RefusalCode", refusal.code), detail=refusal.detail, approval=refusal.approval)
@@ -88,12 +92,16 @@ class Recorder:
             stdin_sha256=hashlib.sha256(stdin).hexdigest() if stdin else None,
             layers=planned.layers,
             pin=called.pin,
-            withheld=planned.withheld[:_MOST_PATHS],
-            withheld_unlisted=len(planned.withheld[_MOST_PATHS:]),
+            withheld=prepared.withheld[:_MOST_PATHS],
+            withheld_unlisted=len(prepared.withheld[_MOST_PATHS:]),
+            draft_sha256=prepared.view.draft_digest,
         )
         self._start(line, called)
 
     def _start(self, line: StartedFields, called: Called) -> None:
+        if self._draft:
+            line.draft, line.draft_sha256 = self._draft.name, line.draft_sha256 or self._draft.digest
+            self._draft.note_log(self.log.path)
         # On the disk first for a write, so that not even a power cut leaves a change without its line.
         mutating = called.mutating
         self.log.append("started", self._call, self._intent, called.tool_id, mutating, vars(line), sync=mutating)
@@ -127,7 +135,7 @@ class Recorder:
             if before is not None and settled.changed is None:
                 after = snapshots.snapshot(prepared.writable)
                 settled = settled._replace(changed=snapshots.compare(before, after, prepared.survey.workspace.root))
-            result = self.finished(called, seen, settled, prepared.planned.withheld, prepared.planned.notes)
+            result = self.finished(called, seen, settled, prepared.withheld, prepared.planned.notes)
         return result
 
     def placed(self, called: Called, root: str, profile: str, place: Callable[[], Settled]) -> Result:

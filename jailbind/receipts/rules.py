@@ -84,7 +84,8 @@ def judge(calls: Iterable[Pair], rules: Rules, problems: Problems) -> tuple[int,
             problems.add(number, f"{_name(first)} never finished")
             continue
         number, last = end
-        if rules.fail_on_mutation and last["changed"] and any(last["changed"].values()):
+        is_draft_only = first.get("draft") is not None and not first["mutating"]
+        if rules.fail_on_mutation and not is_draft_only and last["changed"] and any(last["changed"].values()):
             problems.add(number, f"{_name(last)} changed files: {quote(last['changed'])}")
         if rules.fail_on_denied and (denial := _denial(last)):
             problems.add(number, f"{_name(last)} {denial}")
