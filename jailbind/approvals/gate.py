@@ -51,7 +51,7 @@ class Gate:
     reach_through: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        tool, self._draft, self._pins = self.bound.tool, getattr(self.workspace, "draft", None), Pins()
+        tool, self._draft, self._pins = self.bound.tool, self.workspace.draft, Pins()
         self._named = [grant for grant in self.bound.spec.grants if grant.access == "write"]
         self._reach = [*reach_of(tool.profile), *self.reach_through]
         # In a draft, a tool that writes to its path arguments runs in a copy too.
@@ -218,15 +218,13 @@ class Gate:
 
     def _run_jailed(self) -> Result:
         with self.prepare(self.bound.spec) as prepared:
-            from jailbind.approvals.staging import Stage
-
-            view: Any = self.stages and Stage(prepared)
+            view = prepared.view
 
             def run(called: Called) -> Result:
                 settle = (lambda _, seen: self.collect(seen, view.changes)) if self.stages else None
                 return self.recorder.run(prepared, *called[:3], pin=called.pin, settle=settle, **self.options)
 
-            return self.start(None, run)
+            return self.start(view.draft_digest, run)
 
     # Making changes.
 

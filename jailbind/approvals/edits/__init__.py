@@ -50,7 +50,7 @@ class _Editor:
         self._writes, self._workspace, self._arguments = writes, workspace, bound.tool.args
         self._values: Mapping[str, Any] = bound.values
         self._secrecy = secrecy(profile.hide, profile.reveal)
-        self.bench = Workbench(getattr(workspace, "draft", None) or RealTree(workspace.root))
+        self.bench = Workbench(workspace.draft or RealTree(workspace.root))
         self.notes: list[str] = []
 
     def _resolved(self, name: str, text: str, argument: Argument) -> str:
