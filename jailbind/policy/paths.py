@@ -18,12 +18,16 @@ _SIGNS = ("Permission denied", "permission denied", "replaced after it was check
 _KINDS = {"read": stat.S_IFREG, "write": stat.S_IFREG, "list": stat.S_IFDIR}
 
 
-def _look(path: str) -> tuple[str, os.stat_result | OSError]:
+def _look(workspace: Workspace, named: str) -> tuple[str, os.stat_result | OSError]:
     """Where the path leads, and what is there or why nothing is.
 
     By name, and not through a descriptor: an editor can rename or replace the file at any moment.
     """
-    real = real_path(path)
+    if workspace.draft and (overlay := workspace.draft.overlay()).entries:
+        from jailbind.workspace.drafts.looking import look
+
+        return look(overlay, named)
+    real = real_path(path := f"{workspace.root}/{named}")
     try:
         os.stat(path)
         return real, os.lstat(real)
@@ -52,7 +56,7 @@ def _why_hidden(named: str, real: str, kind: int, workspace: Workspace, secrecy:
 def resolve(name: str, text: str, argument: Argument, workspace: Workspace, secrecy: Secrecy) -> PathGrant:
     root, access = workspace.root, argument.access or "read"
     named = _relative(text, workspace)
-    real, found = ("", OSError()) if named is None else _look(f"{root}/{named}")
+    real, found = ("", OSError()) if named is None else _look(workspace, named)
     # Before anything is said of what exists, so that a refusal tells nothing about the rest of the host.
     if argument.within is None:
         allowed = beneath(real, root)
@@ -72,7 +76,7 @@ def resolve(name: str, text: str, argument: Argument, workspace: Workspace, secr
         raise Refusal("path_not_allowed", f"{name} is hidden: {reason.value}")
     if isinstance(found, OSError):
         may_be_new = access in ("write", "name") and not argument.exists
-        if may_be_new and isinstance(found, FileNotFoundError) and not os.path.lexists(real):
+        if may_be_new and isinstance(found, FileNotFoundError) and (workspace.draft or not os.path.lexists(real)):
             if max(map(len, os.fsencode(real).split(b"/"))) > _NAME_MAX:
                 raise Refusal("invalid_arguments", f"{name}: File name too long")
             if access == "write" and text.rpartition("/")[2] in ("", ".", ".."):

@@ -6,7 +6,7 @@ import stat
 import sys
 from _thread import RLock
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jailbind.errors import JailbindError, JailUnavailable
 from jailbind.fs.locations import cache_dir, package_dir, shipped_dir, state_dir
@@ -22,6 +22,9 @@ from jailbind.workspace.pointers import Pointers
 from jailbind.workspace.restrictions import Restrictions, Search
 from jailbind.workspace.secrets import Reason, Secrecy, enters_git, is_protected_name
 from jailbind.workspace.secrets import secrecy as secrecy_of
+
+if TYPE_CHECKING:
+    from jailbind.workspace.drafts.store import Draft
 
 _Scope = tuple[Secrecy, frozenset[str]]
 
@@ -84,6 +87,8 @@ class Workspace:
         self.as_given = os.path.abspath(path)
         self.private = {os.path.realpath(p) for p in (state_dir(), cache_dir(), *private)}
         self.protected: set[str] = set()
+        # What calls see laid over it, if they work in a draft.
+        self.draft: Draft | None = None
         self._is_opened = patterns.matcher(unprotect)
         if any(beneath(self.root, path) for path in self.private):
             raise JailbindError(f"{self.root} cannot be a workspace: it lies among jailbind's own files")
