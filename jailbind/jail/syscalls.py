@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from jailbind.fs.locations import shipped_dir
+from jailbind.protocol import NETLINK_DESCRIPTORS, SENDING_DESCRIPTORS
 
 if TYPE_CHECKING:
     from jailbind.protocol import Condition
@@ -34,7 +35,7 @@ FORBIDDEN = _names("""
     migrate_pages move_pages perf_event_open bpf userfaultfd memfd_secret keyctl add_key request_key
     mount umount2 pivot_root chroot unshare setns open_tree move_mount fsopen fsconfig fsmount fspick
     mount_setattr open_by_handle_at fanotify_init fanotify_mark quotactl quotactl_fd
-    shmget shmat shmctl shmdt semget semop semctl semtimedop msgget msgsnd msgrcv msgctl
+    semget semop semctl semtimedop msgget msgsnd msgrcv msgctl
     mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify mq_getsetattr
     init_module finit_module delete_module kexec_load kexec_file_load reboot swapon swapoff acct syslog
     sethostname setdomainname settimeofday clock_settime clock_adjtime adjtimex vhangup iopl ioperm
@@ -47,11 +48,24 @@ _METADATA = _names("""
     setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr
 """)
 _EXECS = _names("execve execveat")
+# Landlock governs these. With `every_open` the warden sees them first.
+_ON_PATHS = _names("""
+    open openat creat mkdir mkdirat mknod mknodat symlink symlinkat link linkat rename renameat renameat2
+    unlink unlinkat rmdir truncate
+""")
+# Nothing but the warden keeps these to the call's own segments, and to what it may list.
+PRIVATE = _names("shmget shmat shmctl inotify_init inotify_init1 inotify_add_watch")
+# The warden makes these for the UDP and netlink sockets that it hands out under fixed numbers.
+_ON_SOCKETS = {
+    **dict.fromkeys(("write", "writev", "sendto", "sendmsg", "sendmmsg"), SENDING_DESCRIPTORS),
+    **dict.fromkeys(("getsockname", "recvfrom", "recvmsg"), NETLINK_DESCRIPTORS),
+}
 
 ALWAYS: "tuple[Condition, ...]" = ((),)
 _INT = 0xFFFFFFFF
 _CLONE_NAMESPACES, _CLONE_THREAD = 0x7E020000, 0x10000
 _MSG_FASTOPEN = 0x20000000
+_SOL_SOCKET, _IPPROTO_TCP = 1, 6
 _AT_FDCWD = -100 & _INT
 # The same on both architectures, except for these two.
 _O_NOFOLLOW = {"x86_64": 0o400000, "aarch64": 0o100000}
@@ -87,7 +101,8 @@ CONDITIONS: "Mapping[str, tuple[Condition, ...]]" = {
     "sendmmsg": (((3, _MSG_FASTOPEN, 0),),),
     # No listener of its own: it could answer for the tool once the warden's has closed.
     "seccomp": (((1, 8, 0),),),
-    "personality": _one_of(0, 0, _INT),
+    # The sanitizers and debuggers start again with address randomisation off.
+    "personality": _one_of(0, 0, 0x40000, _INT),
     "ioprio_set": (((0, _INT, 1), (1, _INT, 0)),),
 }
 # The kernel allows these on the caller itself. The warden allows them on the call's other processes.
@@ -174,6 +189,14 @@ def _diverted_opens(setting: Setting) -> list[tuple[int, int]]:
 
 def _rule(name: str, setting: Setting) -> "tuple[Iterable[Condition], bool]":
     """When the kernel allows a granted call, and whether the warden decides the rest of it."""
+    if name in PRIVATE or (name in _ON_PATHS and setting.listener and setting.every_open):
+        return (), True
+    if name in _ON_SOCKETS and setting.listener and setting.loopback:
+        # The high bits are left out, for a shorter filter. Any other descriptor that matches is let through.
+        numbers = _ON_SOCKETS[name]
+        return _without(CONDITIONS.get(name, ALWAYS), 0, 0x1000 - len(numbers), numbers.start), True
+    if name == "setsockopt" and setting.listener and setting.loopback:
+        return _one_of(1, _SOL_SOCKET, _IPPROTO_TCP), True
     if name in ("open", "openat"):
         conditions: Iterable[Condition] = ALWAYS
         for mask, value in _diverted_opens(setting):
@@ -192,7 +215,7 @@ def _rule(name: str, setting: Setting) -> "tuple[Iterable[Condition], bool]":
         return _SELF if name == "kill" else (), True
     if name in _AIMED:
         return _AIMED[name], True
-    return CONDITIONS.get(name, ALWAYS), name == "ioctl" and setting.terminals
+    return CONDITIONS.get(name, ALWAYS), name == "ioctl" and (setting.terminals or setting.loopback)
 
 
 def decide(setting: Setting) -> Rules:

@@ -1,4 +1,4 @@
-"""Who listens on a TCP port, by NETLINK_SOCK_DIAG."""
+"""Who listens on a TCP port, by NETLINK_SOCK_DIAG, and whether a socket is still connecting."""
 
 import _socket
 import os
@@ -7,7 +7,7 @@ import struct
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY = 4, 20
 _REQUEST_DUMP = 0x301
 _ERROR, _DONE = 2, 3
-_TCP_LISTEN = 10
+_TCP_SYN_SENT, _TCP_LISTEN = 2, 10
 _SO_COOKIE = 57
 
 
@@ -16,10 +16,14 @@ def cookie(sock: _socket.socket) -> bytes:
     return sock.getsockopt(_socket.SOL_SOCKET, _SO_COOKIE, 8)
 
 
-def _dump(link: _socket.socket, family: int, port: int) -> list[tuple[bytes, bytes]]:
+def is_connecting(sock: _socket.socket) -> bool:
+    return sock.getsockopt(_socket.IPPROTO_TCP, _socket.TCP_INFO, 1)[0] == _TCP_SYN_SENT
+
+
+def _dump(link: _socket.socket, family: int, port: int) -> list[tuple[bytes, bytes, int]]:
     body = struct.pack("=BBxxI", family, _socket.IPPROTO_TCP, 1 << _TCP_LISTEN) + struct.pack("!H46x", port)
     link.send(struct.pack("=IHHII", 16 + len(body), _SOCK_DIAG_BY_FAMILY, _REQUEST_DUMP, 0, 0) + body)
-    found: list[tuple[bytes, bytes]] = []
+    found: list[tuple[bytes, bytes, int]] = []
     while True:
         data = link.recv(32768)
         while data:
@@ -28,12 +32,13 @@ def _dump(link: _socket.socket, family: int, port: int) -> list[tuple[bytes, byt
                 if code := -struct.unpack_from("=i", data, 16)[0]:
                     raise OSError(code, os.strerror(code))
                 return found
-            found.append((data[24 : 28 if family == _socket.AF_INET else 40], data[60:68]))
+            host = data[24 : 28 if family == _socket.AF_INET else 40]
+            found.append((host, data[60:68], int.from_bytes(data[56:60], "little")))
             data = data[(length + 3) & ~3 :]
 
 
-def listeners(port: int) -> list[tuple[bytes, bytes]]:
-    """The packed address and the cookie of each socket that listens on `port`, in either family."""
+def listeners(port: int) -> list[tuple[bytes, bytes, int]]:
+    """The packed address, the cookie and the device of each socket that listens on `port`, in either family."""
     link = _socket.socket(_socket.AF_NETLINK, _socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG)
     try:
         return _dump(link, _socket.AF_INET, port) + _dump(link, _socket.AF_INET6, port)

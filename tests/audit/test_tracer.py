@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 
 from jailbind.audit.tracing import full_trace
-from jailbind.kernel import rights
 from jailbind.warden.trace.tracer import Tracer
 
 PYTHON = 'extends = "python"\ncache = false\nenv = { PYTHONPYCACHEPREFIX = "" }'
@@ -35,7 +34,7 @@ attempts = {
     "missing": lambda: open(out + "/missing").close(),
     "exists": lambda: os.mkdir(out),
     "chmod outside": lambda: os.chmod(out + "/file", 0o777),
-    "ungranted": lambda: os.memfd_create("x"),
+    "ungranted": lambda: os.sched_rr_get_interval(0),
     "ioctl": lambda: fcntl.ioctl(0, termios.TIOCSTI, b"x"),
     "fcntl": lambda: fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid()),
     "datagrams": lambda: socket.socketpair(type=socket.SOCK_DGRAM),
@@ -190,8 +189,8 @@ def test_bad_pointers_and_names_are_survived(project, traced):
 
 
 def test_a_fault_in_the_tracer_is_recorded_and_not_raised():
-    plan = {"trace": frozenset({"paths"}), "env": [], "program": b"/bin/sh", "copy": None, "rules": []}
-    tracer = Tracer(SimpleNamespace(plan=plan | {"landlock": (rights.ALL_FILESYSTEM, 0, 0)}, pid=0, scratch=b""))
+    plan = SimpleNamespace(trace=frozenset({"paths"}), env=[], program=b"/bin/sh", copy=None)
+    tracer = Tracer(SimpleNamespace(plan=plan, env=[], pid=0, scratch=b""), ruleset=None)
     broken = SimpleNamespace(id=1, tid=0, args=None, confirm=lambda: None)
     tracer.saw(broken, "execve")
     tracer.denied(broken, "ioctl")

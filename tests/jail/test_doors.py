@@ -117,9 +117,11 @@ here, there = struct.pack("2Q", ctypes.addressof(word), 8), struct.pack("2Q", ad
 
 @pytest.mark.parametrize("proc", [False, True])
 def test_proc_shows_only_command_lines_and_only_if_asked(project, bystander, proc):
-    expected = {f"open(f'/proc/{{pid}}/{name}')": "EACCES" for name in ("mem", "environ", "maps", "fd/0")}
+    closed = "ESRCH" if LISTENER and not proc else "EACCES"
+    expected = {f"open(f'/proc/{{pid}}/{name}')": "EACCES" for name in ("mem", "fd/0")}
+    expected |= {f"open(f'/proc/{{pid}}/{name}')": closed for name in ("environ", "maps")}
     expected["os.listdir(f'/proc/{pid}/root/')"] = "EACCES"
-    expected["read(f'/proc/{pid}/cmdline')"] = "ok" if proc else "EACCES"
+    expected["read(f'/proc/{pid}/cmdline')"] = "ok" if proc else closed
     check(project, expected, bystander, WIDEST if proc else PYTHON)
 
 
@@ -138,9 +140,8 @@ def test_a_descriptor_cannot_be_made_to_signal_or_hold_up_others(project, bystan
     assert_denied(check(project, dict.fromkeys(statements, "EPERM"), setup, WIDEST), {"fcntl": 6, "ioctl": 2})
 
 
-def test_ipc_keys_watches_and_memfds_are_refused(project):
+def test_semaphores_queues_and_keys_are_refused(project):
     calls = {
-        "shmget": "raw('shmctl', raw('shmget', 0, 4096, 0o600), 0, 0)",
         "semget": "raw('semctl', raw('semget', 0, 1, 0o600), 0, 0)",
         "msgget": "raw('msgctl', raw('msgget', 0, 0o600), 0, 0)",
         "mq_open": "raw('mq_open', queue, os.O_CREAT | os.O_EXCL, 0o600, 0); raw('mq_unlink', queue)",
@@ -148,8 +149,6 @@ def test_ipc_keys_watches_and_memfds_are_refused(project):
         "request_key": "raw('request_key', b'user', b'dummy', 0, 0)",
         "keyctl": "raw('keyctl', 0, -1, 1)",
         "userfaultfd": "raw('userfaultfd', 1)",
-        "inotify_init1": "raw('inotify_init1', 0)",
-        "memfd_create": "os.memfd_create('program')",
     }
     check_optional(project, calls, "queue = os.urandom(8).hex().encode()")
 

@@ -18,10 +18,12 @@ class Host(NamedTuple):
     signal_scope: bool = True
     truncate_right: bool = True
     stand_ins: bool = False
+    every_open: bool = False
 
 
 HOSTS = {
     "current": Host(),
+    "current, with every open seen": Host(every_open=True),
     "6.1 with a token in git's config": Host(signal_scope=False, truncate_right=False, stand_ins=True),
     "6.1 with no listener": Host(listener=False, signal_scope=False, truncate_right=False, stand_ins=True),
 }
@@ -29,10 +31,14 @@ FLOOR = """brk mmap munmap mremap mprotect madvise futex clone exit exit_group c
     set_robust_list rt_sigprocmask rt_sigreturn restart_syscall sched_yield clock_gettime""".split()
 ABSENT = "clone3 openat2 fchmodat2 io_uring_setup io_uring_enter io_uring_register".split()
 ALWAYS_BROKERED = """socket bind listen connect chmod fchmod fchmodat chown lchown fchown fchownat utime utimes
-    futimesat utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr""".split()
+    futimesat utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr
+    shmget shmat shmctl inotify_init inotify_init1 inotify_add_watch""".split()
+ON_PATHS = """open openat creat mkdir mkdirat mknod mknodat symlink symlinkat link linkat rename renameat renameat2
+    unlink unlinkat rmdir truncate""".split()
+DESCRIPTORS = [0, 1, 3, 127, 128, 895, 896, 1007, 1008, 1023, 1024, 1920, 4095]
 NEVER = """ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp migrate_pages move_pages bpf
     perf_event_open userfaultfd keyctl add_key request_key mount umount2 pivot_root chroot unshare setns fsopen
-    open_tree move_mount open_by_handle_at fanotify_init shmget shmat semget semop msgget msgsnd mq_open mq_unlink
+    open_tree move_mount open_by_handle_at fanotify_init semget semop msgget msgsnd mq_open mq_unlink
     init_module kexec_load reboot swapon settimeofday syslog iopl""".split()
 IOCTLS = {
     *(0x5401, 0x5402, 0x5403, 0x5404, 0x802C542A, 0x402C542B, 0x402C542C, 0x402C542D),  # Terminal settings.
@@ -88,11 +94,18 @@ def conditions(arch, profile, host):
         "sendmsg": ({2: BITS}, lambda flags: not flags & 0x20000000),
         "sendmmsg": ({3: BITS}, lambda flags: not flags & 0x20000000),
         "seccomp": ({1: BITS}, lambda flags: not flags & 8),
-        "personality": ({0: BITS}, lambda persona: persona in (0, 0xFFFFFFFF)),
+        "personality": ({0: BITS}, lambda persona: persona in (0, 0x40000, 0xFFFFFFFF)),
         "setpriority": ({0: FEW, 1: FEW}, lambda which, who: (which, who) == (0, 0)),
         "ioprio_set": ({0: FEW, 1: FEW}, lambda which, who: (which, who) == (1, 0)),
         **dict.fromkeys("prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler".split(), itself),
     }
+    if host.listener and profile.network == "loopback":
+        for name, at in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
+            found[name] = ({0: DESCRIPTORS, at: BITS}, lambda fd, flags: not (896 <= fd < 1024 or flags & 0x20000000))
+        found |= dict.fromkeys(("write", "writev"), ({0: DESCRIPTORS}, lambda fd: not 896 <= fd < 1024))
+        receives = ("getsockname", "recvfrom", "recvmsg")
+        found |= dict.fromkeys(receives, ({0: DESCRIPTORS}, lambda fd: not 1008 <= fd < 1024))
+        found["setsockopt"] = ({1: [*range(64), *BITS]}, lambda level: level in (1, 6))
     if not host.signal_scope:
         found["kill"] = itself
     if host.listener and profile.shm:
@@ -107,6 +120,8 @@ def granted_to(profile, host):
     granted -= {*ALWAYS_BROKERED, *NEVER}
     if host.listener:
         granted -= {"execve", "execveat", *(("link", "unlink") if profile.shm else ())}
+    if host.every_open:
+        granted -= set(ON_PATHS)
     if not host.signal_scope:
         granted -= {"tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"}
     return granted if host.truncate_right else granted - {"truncate"}
@@ -166,8 +181,3 @@ def test_every_number_under_a_profile_that_grants_all_it_can(arch, host):
 def test_no_group_holds_what_nothing_may_grant():
     assert syscalls.grantable().isdisjoint((*NEVER, *ABSENT))
     assert syscalls.FORBIDDEN.issuperset(NEVER)
-
-
-@pytest.mark.parametrize("name", shipped_profiles())
-def test_no_shipped_profile_grants_watches(name):
-    assert build_profile(name)[0].syscalls.isdisjoint(("inotify_init", "inotify_init1", "inotify_add_watch"))

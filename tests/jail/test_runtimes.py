@@ -72,7 +72,7 @@ def test_a_grandchild_reads_its_own_proc_entry_and_never_the_marker(project, mon
     result = project.jailed(script, 'extends = "process"\nproc = true')
     assert ("/head" in result.stdout, "PATH=" in result.stdout, "MARKER" in result.stdout) == (True, True, False)
     assert result.stderr.count("Permission denied") == 1
-    assert project.jailed(script).stderr.count("Permission denied") == 3
+    assert project.jailed(script, 'extends = "process"\nevery_open = false').stderr.count("Permission denied") == 3
     assert "MARKER=dummy" in project.unjailed(["sh", "-c", 'sh -c "cat /proc/self/environ"']).stdout
 
 

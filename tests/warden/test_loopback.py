@@ -20,7 +20,7 @@ from jail.probing import (
 )
 from support import wait_until
 
-from jailbind.planning.prepared import Cancel
+from jailbind.jail.handle import Cancel
 
 SETUP = """
 kept = []
@@ -192,15 +192,14 @@ def test_outside_unix_sockets_are_refused(project, listen, monkeypatch, network)
 
 def test_other_kinds_of_socket_cannot_be_made(project):
     statements = [
-        "socket(AF_INET, SOCK_DGRAM)",
         "socket(AF_UNIX, SOCK_DGRAM)",
         "socket(AF_UNIX, SOCK_RAW)",
-        "socket(AF_NETLINK, SOCK_RAW)",
-        "raw('socket', AF_INET | 1 << 32, SOCK_DGRAM | 1 << 32, 0)",
+        "socket(AF_NETLINK, SOCK_RAW, 15)",
+        "raw('socket', AF_UNIX | 1 << 32, SOCK_DGRAM | 1 << 32, 0)",
         "socketpair(AF_UNIX, SOCK_DGRAM)",
         "socketpair(AF_UNIX, SOCK_RAW)",
     ]
-    assert_denied(check(project, dict.fromkeys(statements, "EPERM")), {"socket": 5, "socketpair": 2})
+    assert_denied(check(project, dict.fromkeys(statements, "EPERM")), {"socket": 4, "socketpair": 2})
 
 
 @needs_listener

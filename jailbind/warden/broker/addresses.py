@@ -1,17 +1,23 @@
 """Socket addresses, as packed bytes."""
 
+from __future__ import annotations
+
 import _socket
 import errno
 
-from jailbind.warden.broker.caller import failure
+from jailbind.warden.broker.caller import failure, read_at
 
-_MAPPED = bytes(10) + b"\xff\xff"
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from jailbind.kernel.seccomp import Notice
+
+MAPPED = bytes(10) + b"\xff\xff"
 _LOOPBACK_6 = bytes(15) + b"\x01"
 
 
 def plain(host: bytes) -> bytes:
     """An IPv4 address in its own form, also when it came wrapped in IPv6."""
-    return host[12:] if host.startswith(_MAPPED) else host
+    return host[12:] if host.startswith(MAPPED) else host
 
 
 def is_local(host: bytes) -> bool:
@@ -27,6 +33,33 @@ def overlap(one: bytes, other: bytes) -> bool:
     return bytes(16) in (one, other)
 
 
+def concrete(host: bytes) -> bytes:
+    """The loopback address in place of a wildcard, which the kernel would read as the sender's own address."""
+    if any(plain(host)):
+        return host
+    return _LOOPBACK_6 if host == bytes(16) else host[:-4] + b"\x7f\0\0\1"
+
+
+def family_of(host: bytes) -> int:
+    return _socket.AF_INET if len(host) == 4 else _socket.AF_INET6
+
+
+def pair(host: bytes, port: int) -> tuple[str, int]:
+    """The address as a socket's methods take it."""
+    return _socket.inet_ntop(family_of(host), host), port
+
+
+def of_socket(sock: _socket.socket) -> tuple[bytes, int]:
+    host, port = sock.getsockname()[:2]
+    return _socket.inet_pton(sock.family, host), port
+
+
+def packed(host: bytes, port: int) -> bytes:
+    """A sockaddr_in or sockaddr_in6."""
+    start = family_of(host).to_bytes(2, "little") + port.to_bytes(2, "big")
+    return start + host + bytes(8) if len(host) == 4 else start + bytes(4) + host + bytes(4)
+
+
 def is_bound(name: str | bytes | tuple[object, ...]) -> bool:
     return bool(name[1] if isinstance(name, tuple) else name)
 
@@ -34,6 +67,13 @@ def is_bound(name: str | bytes | tuple[object, ...]) -> bool:
 def _check_family(address: bytes, family: int) -> None:
     if int.from_bytes(address[:2], "little") != family:
         raise failure(errno.EAFNOSUPPORT)
+
+
+def read(notice: Notice, address: int, size: int) -> bytes:
+    """A sockaddr in the tool's memory. `size` is a register, of which the kernel reads the low half."""
+    if not 2 <= (size := size & 0xFFFFFFFF) <= 128:
+        raise failure(errno.EINVAL)
+    return read_at(notice, address, size)
 
 
 def internet(address: bytes, family: int) -> tuple[bytes, int]:

@@ -5,24 +5,25 @@ from __future__ import annotations
 import errno
 import os
 
-from jailbind.warden.broker import caller, metadata, redirects, targets
-from jailbind.warden.broker.loopback import Loopback
+from jailbind.kernel import rights
+from jailbind.warden.broker import caller, files, metadata, paths, redirects, targets
+from jailbind.warden.broker.ruleset import Ruleset
+from jailbind.warden.trace.denials import Denials
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from jailbind.kernel.seccomp import Notice
-    from jailbind.protocol import Condition
+    from jailbind.protocol import Condition, Job
+    from jailbind.warden.broker.loopback import Loopback
+    from jailbind.warden.broker.segments import Segments
+    from jailbind.warden.broker.sockets import Sockets
+    from jailbind.warden.broker.watches import Watches
     from jailbind.warden.sandbox import Sandbox
     from jailbind.warden.trace.tracer import Tracer
 
-_SOCKET_CALLS = {
-    "socket": Loopback.socket,
-    "bind": Loopback.bind,
-    "listen": Loopback.listen,
-    "connect": Loopback.connect,
-}
 _MOST_PROGRAMS = 4096
 
 
@@ -38,22 +39,27 @@ def _meets(args: tuple[int, ...], conditions: tuple[Condition, ...]) -> bool:
 
 
 class Broker:
-    def __init__(self, sandbox: Sandbox, spares: set[int]) -> None:
+    """Each door is imported and made when a call first uses it. Most calls use none."""
+
+    def __init__(self, sandbox: Sandbox, job: Job, spares: set[int]) -> None:
+        self.left_in_tmp = 0
         self._spares = spares
         self._sandbox = sandbox
+        self._job = job
         self._filter = sandbox.plan.filter
+        self._ruleset = Ruleset(sandbox)
+        self._files = files.Files(sandbox, self._ruleset, spares)
+        self._denials = Denials(sandbox, self._ruleset)
         self._denied: dict[str, int] = {}
         self._programs: dict[bytes, None] | None = {sandbox.plan.program: None}
-        self._loopback: Loopback | None = None
+        self._sockets: Sockets | None = None
+        self._segments: Segments | None = None
+        self._watches: Watches | None = None
         self._tracer: Tracer | None = None
         if sandbox.plan.trace is not None:
             from jailbind.warden.trace.tracer import Tracer
 
-            self._tracer = Tracer(sandbox)
-
-    def loopback(self) -> Loopback:
-        self._loopback = self._loopback or Loopback(self._sandbox.private)
-        return self._loopback
+            self._tracer = Tracer(sandbox, self._ruleset)
 
     def decide(self, notice: Notice) -> None:
         name = self._filter.names.get(notice.number)
@@ -62,65 +68,157 @@ class Broker:
             return
         try:
             # An observed call goes ahead only where the plain filter would have let it, by registers alone.
-            granted = _meets(notice.args, self._filter.observed.get(name, ()))
+            granted = name in self._filter.observed and _meets(notice.args, self._filter.observed[name])
             if not granted and name not in self._filter.brokered:
                 raise caller.Denied
             if self._tracer:
                 self._tracer.saw(notice, name)
-            if granted:
+            if name in paths.CALLS:
+                self._path(notice, name, granted)
+            elif granted:
                 notice.proceed()
+            elif name in _DOORS:
+                _DOORS[name](self, notice, name)
             else:
-                self._act(notice, name)
+                raise caller.Denied
         except caller.Denied:
             self._denied[name] = self._denied.get(name, 0) + 1
+            self._denials.syscall(notice, name)
             if self._tracer:
                 self._tracer.denied(notice, name)
             notice.answer(errno.EPERM)
+        except caller.Unreachable as refusal:
+            self.loopback().ledger.add(refusal.destination, allowed=False)
+            self._denials.note(notice, "connection", refusal.destination)
+            notice.answer(refusal.code, 0 if refusal.code else refusal.sent)
         except OSError as error:
             notice.answer(error.errno or errno.EIO)
 
-    def _act(self, notice: Notice, name: str) -> None:
-        if name in metadata.CALLS:
-            metadata.change(notice, name, self._sandbox.writable)
-        elif name in redirects.PATHS:
-            redirects.redirect(notice, name, self._sandbox)
-        elif name in _SOCKET_CALLS:
-            _SOCKET_CALLS[name](self.loopback(), notice)
-        elif name in targets.CALLS:
-            targets.aim(notice, name, self._spares)
-        elif name in ("execve", "execveat"):
-            self._note_program(notice, name)
-            notice.proceed()  # Landlock decides what can be executed.
-        elif name == "ioctl":
-            redirects.open_terminal_peer(notice)
-        else:
-            raise caller.Denied
-
-    def _note_program(self, notice: Notice, name: str) -> None:
-        if self._programs is None:
+    def _path(self, notice: Notice, name: str, granted: bool) -> None:
+        flags = paths.flags_of(notice, name)
+        if name in ("open", "openat"):
+            files.check_open(flags, self._sandbox)
+        elif name == "truncate" and not self._sandbox.plan.landlock[0] & rights.TRUNCATE:
+            self._metadata(notice, name)
             return
+        try:
+            named = paths.named(notice, name)
+        except caller.Denied:
+            if self._tracer:
+                self._tracer.lost(notice, "paths")
+        except OSError:
+            pass  # The kernel will say what is wrong with it.
+        else:
+            if not granted and self._files.serve(notice, name, flags, named):
+                return
+            self._denials.tried(notice, name, flags, named)
+            if self._tracer:
+                self._tracer.tried(notice, name, flags, named)
+        notice.proceed()  # Landlock decides.
+
+    def _metadata(self, notice: Notice, name: str) -> None:
+        metadata.change(notice, name, self._sandbox.writable)
+
+    def _aim(self, notice: Notice, name: str) -> None:
+        targets.aim(notice, name, self._spares)
+
+    def _exec(self, notice: Notice, name: str) -> None:
         try:
             path = caller.read_string(notice, 0 if name == "execve" else 1)
             if not path and name == "execveat":
                 path = os.fsencode(caller.describe(notice, notice.int32(0)))
+            if self._programs is not None:
+                self._programs[path] = None
+            if name == "execve":
+                self._files.before_exec(path := paths.absolute(notice, path))
+                self._denials.tried(notice, name, 0, (path,))
         except caller.Denied:
             self._programs = None  # A partial list would pass for a whole one.
-            return
-        self._programs[path] = None
-        if len(self._programs) > _MOST_PROGRAMS:
+        if self._programs and len(self._programs) > _MOST_PROGRAMS:
             self._programs = None
+        self._denials.forget(notice.tid)
+        caller.forget_memories()
+        notice.proceed()  # Landlock decides what can be executed.
 
-    def observed(self) -> dict[str, Any]:
+    def _ioctl(self, notice: Notice, name: str) -> None:
+        request = notice.args[1] & 0xFFFFFFFF
+        if request == redirects.TIOCGPTPEER:
+            redirects.open_terminal_peer(notice)
+            return
+        from jailbind.warden.broker import interfaces
+
+        if request not in interfaces.REQUESTS:
+            raise caller.Denied
+        interfaces.describe(notice)
+
+    def _network(self) -> Sockets:
+        if not self._sockets:
+            from jailbind.warden.broker.loopback import Loopback
+            from jailbind.warden.broker.sockets import Sockets
+
+            loopback = Loopback(self._sandbox.private, self._sandbox.plan.ports, self._job.serves, self._job.uses)
+            self._sockets = Sockets(loopback, self._files)
+        return self._sockets
+
+    def loopback(self) -> Loopback:
+        return self._network().loopback
+
+    def _socket(self, notice: Notice, name: str) -> None:
+        self._network().act(notice, name)
+
+    def _segment(self, notice: Notice, name: str) -> None:
+        from jailbind.warden.broker.segments import Segments
+
+        if not self._sandbox.scratch:
+            raise caller.Denied  # There would be nowhere to note the segment for the keeper.
+        self._segments = self._segments or Segments(self._sandbox)
+        getattr(self._segments, name)(notice)
+
+    def _watch(self, notice: Notice, name: str) -> None:
+        from jailbind.warden.broker.watches import Unwatchable, Watches
+
+        self._watches = self._watches or Watches(self._ruleset, self._sandbox.private)
+        if name != "inotify_add_watch":
+            self._watches.create(notice, notice.int32(0) if name == "inotify_init1" else 0)
+            return
+        try:
+            self._watches.add(notice)
+        except Unwatchable as refusal:
+            self._denials.path(notice, refusal.args[0], "watch")
+            notice.answer(errno.EACCES)
+
+    def observed(self, failed: bool = True) -> dict[str, Any]:
         """What has been observed so far. Without a listener, nothing was."""
         if not self._filter.listener:
             return {}
+        loopback = self._sockets and self._sockets.loopback
         return {
             "denied_syscalls": self._denied,
             "programs": self._programs and [os.fsdecode(path) for path in self._programs],
+            "destinations": loopback.ledger.entries() if loopback else [],
+            "listening": loopback.doors if loopback else [],
+            "denials": self._denials.rows(failed),
         }
 
-    def close(self) -> dict[str, Any]:
-        if seen := self.observed():
-            seen["destinations"] = self._loopback.close() if self._loopback else []
-            seen.update(self._tracer.close() if self._tracer else {})
+    def close(self, failed: bool) -> dict[str, Any]:
+        for door in (self._sockets, self._segments, self._watches):
+            if door:
+                door.close()
+        caller.forget_memories()
+        self.left_in_tmp = self._files.close()
+        seen = self.observed(failed)
+        if self._tracer:
+            seen.update(self._tracer.close())
         return seen
+
+
+_DOORS: dict[str, Callable[[Broker, Notice, str], None]] = {
+    **dict.fromkeys(metadata.CALLS, Broker._metadata),
+    **dict.fromkeys(targets.CALLS, Broker._aim),
+    **dict.fromkeys(("execve", "execveat"), Broker._exec),
+    "ioctl": Broker._ioctl,
+    **dict.fromkeys(("socket", "bind", "listen", "connect", "setsockopt", "getsockname"), Broker._socket),
+    **dict.fromkeys(("write", "writev", "sendto", "sendmsg", "sendmmsg", "recvfrom", "recvmsg"), Broker._socket),
+    **dict.fromkeys(("shmget", "shmat", "shmctl"), Broker._segment),
+    **dict.fromkeys(("inotify_init", "inotify_init1", "inotify_add_watch"), Broker._watch),
+}

@@ -1,4 +1,4 @@
-"""A call's private loopback: it can connect only where one of its own sockets listens.
+"""A call's streams. It connects only to its own listeners, to the services that it uses, and to listed ports.
 
 The warden makes each socket and keeps a copy until it listens or connects. Both happen on that copy, with a
 copy of the address, so the tool can swap neither after the check.
@@ -10,16 +10,19 @@ import _socket
 import _thread
 import errno
 import os
+import select
 
-from jailbind.kernel import procfs, sockdiag
+from jailbind.kernel import sockdiag
 from jailbind.kernel.libc import AT_FDCWD, checked, libc
-from jailbind.warden.broker import addresses, caller
+from jailbind.warden.broker import addresses, caller, ports
+from jailbind.warden.broker.ledger import Ledger
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from collections.abc import Sequence
 
     from jailbind.kernel.seccomp import Notice
+    from jailbind.protocol import Door
     from jailbind.proxy.server import Proxy
 
 _FLAGS = _socket.SOCK_NONBLOCK | _socket.SOCK_CLOEXEC
@@ -30,27 +33,30 @@ _KINDS = {
     _socket.AF_UNIX: ((_socket.SOCK_STREAM, 0), (_socket.SOCK_SEQPACKET, 0)),
 }
 _IPPROTO_MPTCP = 262
-_MOST_CONNECTING = 256
-_MOST_RECORDED = 256
-
-
-def _name(sock: _socket.socket) -> str:
-    return f"socket:[{os.fstat(sock.fileno()).st_ino}]"
-
-
-def _held() -> set[str]:
-    return {name for pid in procfs.descendants(os.getpid()) for name in procfs.descriptors(pid).values()}
+_TCP_FASTOPEN_CONNECT = 30
+_MOST_CONNECTING = 1024
+_MOST_DOORS = 64
 
 
 class Loopback:
-    def __init__(self, private: list[bytes]) -> None:
+    def __init__(
+        self, private: list[bytes], host_ports: Sequence[int], serves: int | None, uses: Sequence[Door]
+    ) -> None:
+        self.ledger = Ledger()
+        # Where this call, if it is a service, listens in place of its port.
+        self.doors: list[Door] = []
         self._private = private
+        self._host_ports = host_ports
+        self._serves = serves
+        self._uses = uses
         self._fresh: dict[str, _socket.socket] = {}
+        self._moved: set[str] = set()
         self._connecting: set[_socket.socket] = set()
         self._listening: set[str] = set()
-        self._cookies: set[bytes] = set()
+        # The port of each TCP listener that the call has had, by its cookie.
+        self._listeners: dict[bytes, int] = {}
+        self._reservations: set[bytes] = set()
         self._abstract: dict[bytes, str] = {}
-        self._refused: dict[str, int] = {}
         self._sweep_at = 64
         self._proxy: Proxy | None = None
 
@@ -71,25 +77,39 @@ class Loopback:
         except OSError:
             sock.close()
             raise
-        self._fresh[_name(sock)] = sock
+        self._fresh[caller.name_of(sock.fileno())] = sock
 
-    def bind(self, notice: Notice) -> None:
+    def fresh(self, name: str) -> _socket.socket | None:
+        """The warden's copy of a socket that neither listens nor is connected."""
+        return self._fresh.get(name)
+
+    def bind(self, notice: Notice, name: str) -> None:
         """Binding reaches nobody. But our copy of a socket that the tool has closed would keep its address."""
         if any(addresses.is_bound(sock.getsockname()) for sock in list(self._fresh.values())):
             self._sweep()
+        if self._serves and (sock := self._fresh.get(name)) and sock.family != _socket.AF_UNIX:
+            host, port = addresses.internet(addresses.read(notice, *notice.args[1:3]), sock.family)
+            if port == self._serves:
+                # Any free port will do, so the service clashes with no listener of the host's or of another binder.
+                sock.bind(addresses.pair(host, 0))
+                self._moved.add(name)
+                notice.answer()
+                return
         notice.proceed()
 
-    def listen(self, notice: Notice) -> None:
-        name = caller.describe(notice, notice.int32(0))
+    def listen(self, notice: Notice, name: str) -> None:
         if name not in self._listening:
             if not (sock := self._fresh.get(name)):
                 raise caller.failure(errno.EINVAL)
             if sock.family != _socket.AF_UNIX:
                 self._check_alone(sock)
-                self._cookies.add(sockdiag.cookie(sock))
+                self.adopt(sock)
             checked(libc.listen(sock.fileno(), notice.int32(1)))
             if isinstance(address := sock.getsockname(), bytes):
                 self._abstract[address] = name
+            elif self._serves and name in self._moved:
+                self.doors = [(self._serves, *addresses.of_socket(sock), sockdiag.cookie(sock)), *self.doors]
+                del self.doors[_MOST_DOORS:]
             self._listening.add(name)
             self._fresh.pop(name).close()
         notice.answer()
@@ -98,52 +118,90 @@ class Loopback:
         """With SO_REUSEPORT a tool could join a host service's port, and take its connections."""
         if not addresses.is_bound(sock.getsockname()):
             sock.bind(("", 0))
-        host, port = sock.getsockname()[:2]
-        if not self._cookies.issuperset(_listening_at(_socket.inet_pton(sock.family, host), port)):
+        ours = self._reservations.union(self._listeners)
+        if not ours.issuperset(ports.listening_at(*addresses.of_socket(sock), reservations=True)):
             raise caller.failure(errno.EADDRINUSE)
+
+    def adopt(self, listener: _socket.socket) -> None:
+        """Count a bound socket among the call's own listeners."""
+        self._listeners[sockdiag.cookie(listener)] = listener.getsockname()[1]
 
     def owns(self, host: bytes, port: int) -> bool:
         """Whether this packed address and port lead to a listener of this call, and to no other."""
-        found = _listening_at(host, port) if port and addresses.is_local(host) else []
-        return bool(found) and self._cookies.issuperset(found)
+        found = ports.listening_at(host, port) if port and addresses.is_local(host) else set()
+        return bool(found) and found <= self._listeners.keys()
 
-    def connect(self, notice: Notice) -> None:
-        name = caller.describe(notice, notice.int32(0))
+    def connect(self, notice: Notice, name: str) -> None:
         if not (sock := self._fresh.get(name)):
             raise caller.failure(errno.EISCONN if name.startswith("socket:") else errno.ENOTSOCK)
-        if not 2 <= notice.int32(2) <= 128:
-            raise caller.failure(errno.EINVAL)
         if len(self._connecting) >= _MOST_CONNECTING:
             raise caller.failure(errno.EAGAIN)
-        address, handle = caller.read_bytes(notice, 1, notice.int32(2)), None
+        address, handle, reservation = addresses.read(notice, *notice.args[1:3]), None, None
         if sock.family != _socket.AF_UNIX:
-            self._check_tcp(*addresses.internet(address, sock.family))
+            address, reservation = self._route(*addresses.internet(address, sock.family))
+            _connect_at_once(sock)
         elif (path := addresses.unix(address))[:1] == b"\0":
-            if self._abstract.get(path) not in _held():
-                raise self._refuse(f"unix:@{os.fsdecode(path[1:])}", errno.ECONNREFUSED)
+            if self._abstract.get(path) not in caller.held():
+                raise caller.Unreachable(f"unix:@{os.fsdecode(path[1:])}", errno.ECONNREFUSED)
         else:
             handle = self._open_unix(notice, path)
             address = address[:2] + caller.alias(handle)
         del self._fresh[name]
         self._connecting.add(sock)
         # On a thread, because the tool decides whether its socket blocks, and can fill its own backlog.
-        _thread.start_new_thread(self._finish_connect, (notice, name, sock, address, handle))
+        _thread.start_new_thread(self._finish_connect, (notice, name, sock, address, handle, reservation))
 
-    def _check_tcp(self, host: bytes, port: int) -> None:
-        if not self.owns(host, port):
-            # A host's service gets the same answer as a closed port.
-            code = errno.ECONNREFUSED if addresses.is_local(host) else errno.ENETUNREACH
-            raise self._refuse(addresses.show(host, port), code)
+    def _route(self, asked: bytes, port: int) -> tuple[bytes, _socket.socket | None]:
+        """Where a TCP connection goes, and what keeps that port from changing hands meanwhile."""
+        shown, host = addresses.show(asked, port), addresses.concrete(asked)
+        if not addresses.is_local(host):
+            raise caller.Unreachable(shown, errno.ENETUNREACH)
+        # Asked first, since a reservation would get in the way of a host's service that is just starting.
+        if port in self._listeners.values() and (reservation := self._reserve(host, port, None)):
+            return addresses.packed(host, port), reservation
+        for doors in (self.doors, self._uses):
+            # One of the same family comes first: a listener on :: may not take IPv4.
+            for number, bound, real, cookie in sorted(doors, key=lambda d: len(d[1]) != len(addresses.plain(host))):
+                if number == port and addresses.overlap(host, bound) and (held := self._reserve(host, real, cookie)):
+                    if doors is self._uses:
+                        self.ledger.add(shown, allowed=True)
+                    return addresses.packed(host, real), held
+        # A service that has died is not replaced by whatever the host has on its port.
+        if port in self._host_ports and not any(door[0] == port for door in self._uses):
+            self.ledger.add(shown, allowed=True)
+            return addresses.packed(host, port), None
+        # A host's service gets the same answer as a closed port.
+        raise caller.Unreachable(shown, errno.ECONNREFUSED)
+
+    def _reserve(self, host: bytes, port: int, cookie: bytes | None) -> _socket.socket | None:
+        """Reserve the port, if it then leads to this listener alone, or else to the call's own."""
+        try:
+            reservation = ports.reserve(host, port)
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                return None
+            raise
+        if ports.listening_at(host, port) == {cookie} if cookie else self.owns(host, port):
+            self._reservations.add(sockdiag.cookie(reservation))
+            return reservation
+        reservation.close()
+        return None
 
     def _open_unix(self, notice: Notice, path: bytes) -> int:
         handle = caller.open_path(notice, AT_FDCWD, path)
         if not caller.lies_in(handle, self._private):
             os.close(handle)
-            raise self._refuse(f"unix:{os.fsdecode(path)}", errno.EACCES)
+            raise caller.Unreachable(f"unix:{os.fsdecode(path)}", errno.EACCES)
         return handle
 
     def _finish_connect(
-        self, notice: Notice, name: str, sock: _socket.socket, address: bytes, handle: int | None
+        self,
+        notice: Notice,
+        name: str,
+        sock: _socket.socket,
+        address: bytes,
+        handle: int | None,
+        reservation: _socket.socket | None,
     ) -> None:
         code = 0
         try:
@@ -152,24 +210,23 @@ class Loopback:
             code = error.errno or errno.EIO
         if handle is not None:
             os.close(handle)
+        if pending := bool(reservation) and sockdiag.is_connecting(sock):
+            _answer(notice, code)
+            _wait_for_handshake(sock)
+        if reservation:
+            cookie = sockdiag.cookie(reservation)
+            reservation.close()
+            self._reservations.discard(cookie)
         self._connecting.discard(sock)
-        if code in (0, errno.EINPROGRESS):
+        if pending or code in (0, errno.EINPROGRESS):
             sock.close()
         else:
             self._fresh[name] = sock
-        try:
-            notice.answer(code)
-        except OSError:
-            pass
-
-    def _refuse(self, destination: str, code: int) -> OSError:
-        if destination not in self._refused and len(self._refused) >= _MOST_RECORDED:
-            destination = "(others)"
-        self._refused[destination] = self._refused.get(destination, 0) + 1
-        return caller.failure(code)
+        if not pending:
+            _answer(notice, code)
 
     def _sweep(self) -> None:
-        for name in set(self._fresh) - _held():
+        for name in set(self._fresh) - caller.held():
             self._fresh.pop(name).close()
         self._sweep_at = 2 * len(self._fresh) + 64
 
@@ -178,11 +235,10 @@ class Loopback:
         from jailbind.proxy.server import Proxy
 
         self._proxy = Proxy(hosts, self.owns)
-        self._cookies.add(sockdiag.cookie(self._proxy.listener))
+        self.adopt(self._proxy.listener)
         return self._proxy.url
 
-    def close(self) -> list[dict[str, Any]]:
-        """Drop every socket, and return the destinations for the receipt."""
+    def close(self) -> None:
         for sock in list(self._connecting):
             try:
                 sock.shutdown(_socket.SHUT_RDWR)
@@ -190,15 +246,27 @@ class Loopback:
                 pass
         while self._fresh:
             self._fresh.popitem()[1].close()
-        proxied = self._proxy.close() if self._proxy else []
-        for entry in proxied:
-            entry["count"] += 0 if entry["allowed"] else self._refused.pop(entry["address"], 0)
-        refused = [
-            {"address": address, "allowed": False, "count": count, "sent": None, "received": None}
-            for address, count in self._refused.items()
-        ]
-        return refused + proxied
+        for entry in self._proxy.close() if self._proxy else ():
+            self.ledger.add(**entry)
 
 
-def _listening_at(host: bytes, port: int) -> list[bytes]:
-    return [cookie for bound, cookie in sockdiag.listeners(port) if addresses.overlap(host, bound)]
+def _connect_at_once(sock: _socket.socket) -> None:
+    """Fast Open would wait for the first write, and the port would have to stay reserved until then."""
+    try:
+        sock.setsockopt(_socket.IPPROTO_TCP, _TCP_FASTOPEN_CONNECT, 0)
+    except OSError:
+        pass  # The host has it switched off.
+
+
+def _wait_for_handshake(sock: _socket.socket) -> None:
+    poller = select.poll()
+    poller.register(sock, select.POLLOUT)
+    while poller.poll() and sockdiag.is_connecting(sock):
+        select.poll().poll(10)  # A tool can make the socket look ready before it is.
+
+
+def _answer(notice: Notice, code: int) -> None:
+    try:
+        notice.answer(code)
+    except OSError:
+        pass  # The caller has gone.

@@ -1,8 +1,4 @@
-"""Files that the warden opens in a tool's place: its private /dev/shm, stand-ins and terminals.
-
-Any other path is left to the kernel. That is safe though the tool can change the path meanwhile, because
-Landlock then checks it.
-"""
+"""Files that the warden opens in a tool's place: its private /dev/shm, stand-ins and terminals."""
 
 from __future__ import annotations
 
@@ -12,7 +8,7 @@ import stat
 
 from jailbind.kernel import memfd, procfs
 from jailbind.kernel.libc import AT_FDCWD
-from jailbind.warden.broker import caller
+from jailbind.warden.broker import caller, paths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,19 +16,10 @@ if TYPE_CHECKING:
     from jailbind.warden.sandbox import Sandbox
 
 TIOCGPTPEER = 0x5441
-# The indexes of each call's paths.
-PATHS = {"open": (0,), "openat": (1,), "link": (0, 1), "linkat": (1, 3), "unlink": (0,), "unlinkat": (1,)}
+# The calls that work on a name in /dev/shm.
+PATHS = ("open", "openat", "link", "linkat", "unlink", "unlinkat")
 
 _OPEN_FLAGS = os.O_ACCMODE | os.O_CREAT | os.O_EXCL | os.O_TRUNC
-# Landlock lets any file be opened for neither reading nor writing and, before ABI 3, a read-only one be emptied.
-_UNGOVERNED_OPENS = (os.O_ACCMODE, os.O_ACCMODE | os.O_TRUNC, os.O_RDONLY | os.O_TRUNC)
-
-
-def _hand_over(notice: Notice, fd: int, flags: int) -> None:
-    try:
-        notice.answer_with(fd, flags)
-    finally:
-        os.close(fd)
 
 
 def _in_shm(sandbox: Sandbox, path: bytes) -> bytes | None:
@@ -48,63 +35,38 @@ def _open_shm(notice: Notice, path: bytes, flags: int, mode: int) -> None:
         os.close(fd)
         raise caller.failure(errno.EINVAL)
     os.set_blocking(fd, True)
-    _hand_over(notice, fd, flags)
+    caller.hand_over(notice, fd, flags)
 
 
-def _stand_in(notice: Notice, sandbox: Sandbox, dir_fd: int, path: bytes) -> bytes | None:
+def _stand_in(sandbox: Sandbox, path: bytes) -> bytes | None:
     stand_ins = sandbox.plan.stand_ins
     if not any(known.endswith(b"/" + path.rpartition(b"/")[2]) for known in stand_ins):
         return None
-    try:
-        handle = caller.open_path(notice, dir_fd, path)
-    except OSError:
-        return None
-    try:
-        return stand_ins.get(os.readlink(caller.alias(handle)))
-    finally:
-        os.close(handle)
+    return stand_ins.get(os.path.realpath(path))
 
 
-def _open(notice: Notice, sandbox: Sandbox, at: int, path: bytes) -> bool:
-    flags = notice.int32(at + 1)
-    if private := _in_shm(sandbox, path):
-        _open_shm(notice, private, flags, notice.args[at + 2])
+def serve(notice: Notice, name: str, named: tuple[bytes, ...], sandbox: Sandbox) -> bool:
+    """Whether the call has been answered."""
+    kind, flags = paths.CALLS[name][0], paths.flags_of(notice, name)
+    if kind == "open" and not flags & os.O_ACCMODE and (content := _stand_in(sandbox, named[0])) is not None:
+        caller.hand_over(notice, memfd.sealed(content), flags)
         return True
-    content = None if flags & os.O_ACCMODE else _stand_in(notice, sandbox, notice.int32(0) if at else AT_FDCWD, path)
-    if content is None:
+    private = [place for path in named if (place := _in_shm(sandbox, path))]
+    if len(private) < len(named) or name not in PATHS:
         return False
-    _hand_over(notice, memfd.sealed(content), flags)
-    return True
-
-
-def redirect(notice: Notice, name: str, sandbox: Sandbox) -> None:
-    at = PATHS[name][0]
-    opens = name.startswith("open")
-    if opens and notice.args[at + 1] & (os.O_ACCMODE | os.O_TRUNC) in _UNGOVERNED_OPENS:
-        raise caller.Denied
-    try:
-        paths = [caller.read_string(notice, index) for index in PATHS[name]]
-    except caller.Denied:
-        notice.proceed()
-        return
-    private = [place for path in paths if (place := _in_shm(sandbox, path))]
-    if opens:
-        if not _open(notice, sandbox, at, paths[0]):
-            notice.proceed()
-    elif len(private) < len(paths):
-        notice.proceed()
+    if kind == "open":
+        _open_shm(notice, private[0], flags, paths.mode_of(notice, name))
+        return True
+    if kind == "link":
+        os.link(private[0], private[1], src_dir_fd=AT_FDCWD, follow_symlinks=False)
     else:
-        if name.startswith("link"):
-            os.link(private[0], private[1], src_dir_fd=AT_FDCWD, follow_symlinks=False)
-        else:
-            os.unlink(private[0])
-        notice.answer()
+        os.unlink(private[0])
+    notice.answer()
+    return True
 
 
 def open_terminal_peer(notice: Notice) -> None:
     """The other side of a pseudo-terminal that the tool made. /dev/pts holds the user's too, so is not granted."""
-    if notice.args[1] & 0xFFFFFFFF != TIOCGPTPEER:
-        raise caller.Denied
     index = procfs.terminal_index(notice.tid, notice.int32(0))
     if index is None:
         raise caller.failure(errno.ENOTTY)
@@ -114,4 +76,4 @@ def open_terminal_peer(notice: Notice) -> None:
     if procfs.terminal_index(notice.tid, notice.int32(0)) != index:
         os.close(fd)
         raise caller.Denied
-    _hand_over(notice, fd, flags)
+    caller.hand_over(notice, fd, flags)

@@ -28,11 +28,14 @@ CALLS = {
 }
 
 
-def _is_ours(pid: int) -> bool:
-    warden = os.getpid()
-    if not (pid := procfs.parent(pid)):
+def is_ours(target: int, spares: set[int]) -> bool:
+    """Whether a process or thread lies beneath the warden, and is none of those that wait for later calls."""
+    warden, pid = os.getpid(), procfs.process_of(target)
+    if not pid:
         raise caller.failure(errno.ESRCH)
-    while pid not in (0, 1, warden):
+    if pid == warden:
+        return False
+    while pid not in (0, 1, warden) and pid not in spares:
         pid = procfs.parent(pid)
     return pid == warden
 
@@ -49,6 +52,6 @@ def aim(notice: Notice, name: str, spares: set[int]) -> None:
     target = notice.int32(CALLS[name])
     if abs(target) in spares or (name == "setpriority" and notice.int32(0) != os.PRIO_PROCESS):
         raise caller.Denied
-    if not (_is_ours(target) if target > 0 else name == "kill" and target < -1 and _is_our_group(-target)):
+    if not (is_ours(target, spares) if target > 0 else name == "kill" and target < -1 and _is_our_group(-target)):
         raise caller.Denied
     notice.proceed()

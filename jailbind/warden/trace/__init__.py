@@ -1,1 +1,1 @@
-"""Records what a call does, for an audit. It decides nothing."""
+"""Records what a call does, for an audit or to explain a failure. It decides nothing."""

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import os
 
-from jailbind.warden.broker import metadata
-from jailbind.warden.trace import paths as trace_paths
-from jailbind.warden.trace import rules as trace_rules
+from jailbind.kernel import procfs
+from jailbind.warden.trace import describing, needs
 from jailbind.warden.trace import shell as trace_shell
 
 TYPE_CHECKING = False
@@ -18,16 +17,16 @@ if TYPE_CHECKING:
     from typing import Any
 
     from jailbind.kernel.seccomp import Notice
+    from jailbind.warden.broker.ruleset import Ruleset
     from jailbind.warden.sandbox import Sandbox
-    from jailbind.warden.trace.rules import Need
+    from jailbind.warden.trace.needs import Need
 
 _MOST_THREADS = 4096
 _MOST_NAMES = 256
+_MOST_REMEMBERED = 2048
 # For each list in the record: the characters that it may hold, with a fixed charge for each entry.
 _ROOM, _ENTRY = 1 << 18, 32
 _EXECS = ("execve", "execveat")
-# The registers that say why a call was denied. None of them is a pointer or data.
-_TELLING = {"ioctl": (1,), "fcntl": (1,), "prctl": (0,), "clone": (0,), "socket": (0, 1), "socketpair": (0, 1)}
 _LOOKED_INTO = frozenset((*_EXECS, "rt_sigaction"))
 
 
@@ -50,14 +49,13 @@ class _Tally:
 
 
 class Tracer:
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, ruleset: Ruleset) -> None:
         plan = sandbox.plan
         self._sandbox = sandbox
         self._options = plan.trace or frozenset()
         self._judges_paths = not self._options.isdisjoint(("paths", "denied-paths"))
-        self._looked_into = _LOOKED_INTO | trace_paths.CALLS if self._judges_paths else _LOOKED_INTO
-        self._paths = trace_paths.Paths(plan)
-        self._ruleset: trace_rules.Ruleset | None = None
+        self._ruleset = ruleset
+        self._opened: set[tuple[tuple[bytes, ...], int, str]] = set()
         self._counts: dict[str, dict[str, int]] = {}
         self._threads: dict[int, tuple[str, dict[str, int]]] = {}
         self._denied, self._programs, self._used, self._denied_paths = _Tally(), _Tally(), _Tally(), _Tally()
@@ -73,11 +71,31 @@ class Tracer:
             self._last_id = notice.id
             process, counts = self._threads.get(notice.tid) or self._meet(notice.tid)
             counts[name] = counts.get(name, 0) + 1
-            if name in self._looked_into:
+            if name in _LOOKED_INTO:
                 self._look_into(notice, name, process)
         except Exception:
-            if name != "rt_sigaction" and _still_waits(notice):
-                self._incomplete.add("programs" if name in _EXECS else "paths")
+            if name != "rt_sigaction":
+                self.lost(notice, "programs" if name in _EXECS else "paths")
+
+    def tried(self, notice: Notice, name: str, flags: int, named: tuple[bytes, ...]) -> None:
+        """A call on paths, which is left to Landlock. An open that this process has made before is left out."""
+        try:
+            process = (self._threads.get(notice.tid) or self._meet(notice.tid))[0]
+            if not self._judges_paths or (key := (named, flags, process)) in self._opened:
+                return
+            for path, need in needs.of_call(name, flags, named):
+                if need is not needs.ABSENT:
+                    self._judge(path, need, process)
+                if name.startswith("open") and need not in (needs.ABSENT, needs.CREATE):
+                    if len(self._opened) >= _MOST_REMEMBERED:
+                        self._opened.clear()
+                    self._opened.add(key)
+        except Exception:
+            self.lost(notice, "paths")
+
+    def lost(self, notice: Notice, part: str) -> None:
+        if _still_waits(notice):
+            self._incomplete.add(part)
 
     def denied(self, notice: Notice, name: str) -> None:
         try:
@@ -87,8 +105,8 @@ class Tracer:
             else:
                 self._note_gap(notice)
                 self._last_id = notice.id
-            registers = " ".join(hex(notice.args[at] & 0xFFFFFFFF) for at in _TELLING.get(name, ()))
-            self._denied.add(name, process, registers, self._target(notice, name))
+            target = describing.target(notice, name, self._sandbox)
+            self._denied.add(name, process, describing.registers(notice, name), target)
         except Exception:
             self._incomplete.add("denied")
 
@@ -97,15 +115,10 @@ class Tracer:
             self._missed += max(notice.id - self._last_id - 1, 0)
 
     def _meet(self, tid: int) -> tuple[str, dict[str, int]]:
-        try:
-            with open(f"/proc/{tid}/status", "rb", buffering=0) as file:
-                pid = int(file.read(1024).partition(b"\nTgid:")[2].split()[0])
-            with open(f"/proc/{pid}/comm", "rb", buffering=0) as file:
-                process = os.fsdecode(file.read(64).removesuffix(b"\n"))
+        if pid := procfs.process_of(tid):
             self._saw_children |= pid != self._sandbox.pid
             self._saw_threads |= pid != tid
-        except (OSError, IndexError, ValueError):
-            process = "(gone)"
+        process = procfs.name(pid) or "(gone)"
         if process not in self._counts and len(self._counts) >= _MOST_NAMES:
             process = "(others)"
         if len(self._threads) >= _MOST_THREADS:
@@ -118,44 +131,21 @@ class Tracer:
             trace_shell.restart_after_sigchld(notice)
         elif name in _EXECS:
             del self._threads[notice.tid]  # It is about to have another name.
-            self._paths.forget_memory()
-            if found := trace_paths.program(notice, name):
+            if found := needs.program(notice, name):
                 self._programs.add(self._shown(found[0]), process)
                 if self._judges_paths:
-                    self._judge(found[1], trace_rules.EXECUTE, process)
-        else:
-            for path, need in self._paths.accesses(notice, name, process):
-                self._judge(path, need, process)
+                    self._judge(found[1], needs.EXECUTE, process)
 
     def _judge(self, path: bytes, need: Need, process: str) -> None:
-        if not self._ruleset:
-            # Not before now: the call's own grants are added after the tracer is made.
-            plan = self._sandbox.plan
-            self._ruleset = trace_rules.Ruleset((*plan.rules, *self._sandbox.granted), plan.landlock[0])
-        if self._ruleset.denies(path, need):
+        if needs.is_denied(self._ruleset, path, need):
             self._denied_paths.add(self._shown(path), need[0], process)
         elif "paths" in self._options and not self._used.full:
             shown = self._shown(path)
             # Names in scratch are often random, and gone with the call.
             self._used.add(need[0], "{scratch}" if shown.startswith("{scratch}") else shown)
 
-    def _target(self, notice: Notice, name: str) -> str:
-        try:
-            return self._shown(trace_paths.named(metadata.open_target(notice, name))[0])
-        except Exception:
-            return ""  # The call names no file, or none that can be found.
-
     def _shown(self, path: bytes) -> str:
-        """The path without the parts that differ from call to call."""
-        for root, place in ((self._sandbox.scratch, b"{scratch}"), (self._sandbox.plan.copy, b"{copy}")):
-            if root and path.startswith(root) and path[len(root) : len(root) + 1] in (b"", b"/"):
-                return os.fsdecode(place + path[len(root) :])
-        if path.startswith(b"/proc/"):
-            number, slash, rest = path[6:].partition(b"/")
-            if number.isdigit():
-                # The tool's /proc/self was resolved here, where it means the warden.
-                path = b"/proc/" + (b"self" if int(number) == os.getpid() else b"PID") + slash + rest
-        return os.fsdecode(path)
+        return describing.shown(path, self._sandbox)
 
     def _program_rows(self) -> list[dict[str, Any]]:
         plan = self._sandbox.plan
@@ -168,7 +158,6 @@ class Tracer:
 
     def close(self) -> dict[str, Any]:
         try:
-            self._paths.forget_memory()
             return self._record()
         except Exception:
             return {}  # What was not observed is null.

@@ -1,0 +1,135 @@
+"""Which paths the warden serves in a tool's place. Any other is left to the kernel.
+
+That is safe though the tool can change the path meanwhile, because Landlock then checks it.
+"""
+
+from __future__ import annotations
+
+import os
+
+from jailbind.kernel import rights
+from jailbind.warden.broker import caller, leftovers, paths, proc, redirects
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import _socket
+
+    from jailbind.kernel.seccomp import Notice
+    from jailbind.warden.broker.ruleset import Ruleset
+    from jailbind.warden.broker.tmp import Tmp
+    from jailbind.warden.sandbox import Sandbox
+
+_TMP = leftovers.TMP + b"/"
+# Distributions link many of a package's files from /usr to /etc.
+_SYSTEM = (b"/etc/", b"/usr/")
+_MOST_PLAIN = 8192
+
+
+def check_open(flags: int, sandbox: Sandbox) -> None:
+    """Landlock allows any open for neither reading nor writing and, before ABI 3, emptying a read-only file."""
+    access = flags & os.O_ACCMODE
+    if access == os.O_ACCMODE or (flags & os.O_TRUNC and not access and not sandbox.plan.landlock[0] & rights.TRUNCATE):
+        raise caller.Denied
+
+
+def _normal(path: bytes) -> bytes:
+    """Good for choosing a door. The door itself resolves the path as it was given."""
+    return os.path.normpath(b"/" + path.lstrip(b"/")) if b"/." in path or b"//" in path else path.rstrip(b"/")
+
+
+class Files:
+    def __init__(self, sandbox: Sandbox, ruleset: Ruleset, spares: set[int]) -> None:
+        self._sandbox = sandbox
+        self._plan = sandbox.plan
+        self._ruleset = ruleset
+        self._spares = spares
+        self._tmp: Tmp | None = None
+        # Paths in /usr and /etc that need no help.
+        self._plain: set[bytes] = set()
+
+    def serve(self, notice: Notice, name: str, flags: int, named: tuple[bytes, ...]) -> bool:
+        """Whether the call has been answered."""
+        opens, path = paths.CALLS[name][0] == "open", named[0]
+        if opens and flags & os.O_PATH:
+            return False  # Landlock does not govern it.
+        if (self._plan.stand_ins or path.startswith(b"/dev/shm/")) and redirects.serve(
+            notice, name, named, self._sandbox
+        ):
+            return True
+        if not self._plan.every_open:
+            return False
+        if self._tmp:
+            named = tuple([self._from_listing(self._tmp, path) for path in named])
+        for path in named:
+            normal = _normal(path) + b"/"
+            if normal.startswith(_TMP):
+                if tmp := self._tmp_for(normal[:-1]):
+                    return tmp.serve(notice, name, named)
+            elif opens and normal.startswith((b"/proc/", b"/etc/mtab/")):
+                return self._open_proc(notice, normal[:-1], flags)
+            elif opens and normal.startswith(_SYSTEM) and path not in self._plain:
+                return self._open_system(notice, path, flags)
+        return False
+
+    def _from_listing(self, tmp: Tmp, path: bytes) -> bytes:
+        """A tool that opens /tmp gets a folder in its place, and may go on from there."""
+        return _TMP + path[len(tmp.listing) + 1 :] if path.startswith(tmp.listing + b"/") else path
+
+    def _tmp_for(self, path: bytes) -> Tmp | None:
+        if not self._tmp:
+            if path.count(b"/") > 2 or not self._sandbox.scratch or self._is_withheld(leftovers.TMP):
+                return None
+            if not self._ruleset.denies(leftovers.TMP, rights.MAKE_REG):
+                return None  # A write grant: what is made there is meant to last.
+            from jailbind.warden.broker.tmp import Tmp
+
+            self._tmp = Tmp(self._sandbox)
+        if path == leftovers.TMP and not self._ruleset.denies(path, rights.READ_DIR):
+            return None
+        return self._tmp if self._tmp.concerns(path) else None
+
+    def _is_withheld(self, path: bytes) -> bool:
+        return any((path + b"/").startswith(root.rstrip(b"/") + b"/") for root in self._plan.withheld)
+
+    def _open_proc(self, notice: Notice, path: bytes, flags: int) -> bool:
+        if path == b"/proc" or not (flags & os.O_ACCMODE or self._ruleset.denies(b"/proc", rights.READ_FILE)):
+            return False
+        return proc.open_entry(notice, proc.ALIASES.get(path, path), flags, self._spares)
+
+    def _open_system(self, notice: Notice, path: bytes, flags: int) -> bool:
+        if flags & (os.O_ACCMODE | os.O_TRUNC | os.O_CREAT):
+            return False
+        try:
+            handle = paths.handle_on(path, follow=not flags & os.O_NOFOLLOW)
+        except OSError:
+            self._note_plain(path)
+            return False
+        try:
+            real = caller.real_path(handle)
+            if not (real + b"/").startswith(b"/etc/") or not self._ruleset.denies(real, rights.READ_FILE):
+                if not flags & os.O_NOFOLLOW:
+                    self._note_plain(path)
+                return False
+            from jailbind.warden.broker import etc
+
+            return not self._is_withheld(real) and etc.open_public(notice, handle, real, flags)
+        finally:
+            os.close(handle)
+
+    def _note_plain(self, path: bytes) -> None:
+        if len(self._plain) < _MOST_PLAIN:
+            self._plain.add(path)
+
+    def bind(self, notice: Notice, sock: _socket.socket, path: bytes) -> bool:
+        """Whether a Unix socket has been bound in /tmp."""
+        if not self._plan.every_open or not (normal := _normal(path)).startswith(_TMP):
+            return False
+        return bool((tmp := self._tmp_for(normal)) and tmp.bind(notice, sock, path))
+
+    def before_exec(self, path: bytes) -> None:
+        if self._tmp:
+            self._tmp.before_exec(path)
+
+    def close(self) -> int:
+        """Returns the bytes that the call had left in /tmp."""
+        return self._tmp.close() if self._tmp else 0
