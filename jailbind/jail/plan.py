@@ -16,6 +16,17 @@ _SCRATCH, _CACHE, _PROXY = (("", place, "") for place in ("scratch", "cache", "p
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
+def _sees_every_open(profile: Profile, host: Host) -> bool:
+    # Where a signal can fail a notified call, it must not be as common a call as open.
+    return profile.every_open and host.listener and bool(host.signals)
+
+
+def _withheld(facts: Facts) -> list[bytes]:
+    """What the warden must not open or make for a tool in /etc or /tmp."""
+    outside = (path for path in (*facts.hidden, *facts.protected) if not path.startswith(f"{facts.searched[0]}/"))
+    return sorted(os.fsencode(path) for path in {*facts.searched, *outside})
+
+
 def setting_for(confinement: Confinement, host: Host, arch: str, stand_ins: bool) -> syscalls.Setting:
     """All that the syscall filter depends on."""
     profile, trace = confinement.profile, confinement.trace
@@ -30,6 +41,7 @@ def setting_for(confinement: Confinement, host: Host, arch: str, stand_ins: bool
         shm=profile.shm,
         terminals=profile.terminals,
         stand_ins=stand_ins,
+        every_open=_sees_every_open(profile, host),
         observed=trace.syscalls if trace else frozenset(),
     )
 
@@ -125,6 +137,8 @@ def plan_for(confinement: Confinement, facts: Facts, site: Site) -> Plan:
         stand_ins={os.fsencode(path): content for path, content in facts.stand_ins.items()},
         trace=trace.options if trace else None,
         start_ahead=_may_start_ahead(confinement, site),
+        every_open=_sees_every_open(profile, facts.host),
+        withheld=_withheld(facts),
     )
 
 

@@ -33,6 +33,18 @@ class DeniedPath:
 
 
 @dataclass(kw_only=True)
+class Denial:
+    """Something that a failed call was refused or did not find, or a check that a call ran without."""
+
+    kind: Literal["path", "syscall", "connection", "absent", "check"]
+    what: str
+    access: str | None
+    process: str
+    pid: int
+    count: int
+
+
+@dataclass(kw_only=True)
 class Destination:
     """An address that the tool tried to reach."""
 
@@ -116,6 +128,8 @@ class FinishedFields:
     error: ErrorCode | None = None
     # How many more files changed than are listed.
     changed_unlisted: int = 0
+    # In the order in which each last happened.
+    denials: tuple[Denial, ...] | None = None
 
 
 @dataclass(kw_only=True)

@@ -190,6 +190,7 @@ class Recorder:
             stderr=_stream(seen.stderr),
             denied_syscalls=seen.denied_syscalls,
             denied_paths=observed.denied_paths,
+            denials=observed.denials,
             programs=observed.programs,
             destinations=observed.destinations,
             changed=changed,
