@@ -24,6 +24,12 @@ Rule = tuple[bytes, int, int]
 Condition = tuple[tuple[int, int, int], ...]
 # Literal bytes; or literal bytes at even indexes and, at odd ones, the name of a place, which the warden fills in.
 Word = bytes | tuple[bytes | str, ...]
+# One listener of a service: the port that its users name, then its packed address, its real port and its cookie.
+Door = tuple[int, bytes, int, bytes]
+
+# The numbers under which a tool gets its UDP and netlink sockets. The filter hands their use to the warden.
+SENDING_DESCRIPTORS = range(896, 1024)
+DATAGRAM_DESCRIPTORS, NETLINK_DESCRIPTORS = SENDING_DESCRIPTORS[:-16], SENDING_DESCRIPTORS[-16:]
 
 SCRATCH = "\0scratch\0"
 PROXY = "\0proxy\0"
@@ -81,6 +87,10 @@ class Plan(NamedTuple):
     # Whether the program may be started before its call. Only for one whose command holds no model text, and
     # which reads nothing in the workspace until its stdin has ended.
     start_ahead: bool = False
+    # Whether the warden sees each call on a path, and so can serve the call's own /proc entries, /etc and /tmp.
+    every_open: bool = False
+    # Resolved paths in which the warden serves nothing of that kind.
+    withheld: Sequence[bytes] = ()
 
 
 class Job(NamedTuple):
@@ -99,6 +109,9 @@ class Job(NamedTuple):
     places: Mapping[str, bytes] = {}
     # Set by the handle: start the program now, and take its stdin from Go.
     ahead: bool = False
+    # The port of a service, and the listeners of the services that this call may connect to.
+    serves: int | None = None
+    uses: Sequence[Door] = ()
 
 
 class Output(NamedTuple):
@@ -137,6 +150,10 @@ class Observation(NamedTuple):
     destinations: list[dict[str, Any]] | None = None
     trace: Mapping[str, Any] | None = None
     collected: bytes | None = None
+    # What the jail refused, in the order in which each last happened.
+    denials: list[dict[str, Any]] | None = None
+    # Where a service listens in place of its port.
+    listening: Sequence[Door] = ()
 
 
 class ForkWarden(NamedTuple):

@@ -96,15 +96,17 @@ class Notice:
     def proceed(self) -> None:
         fcntl.ioctl(self.listener, _SEND, _RESPONSE.pack(self.id, 0, 0, _CONTINUE))
 
-    def answer(self, error: int = 0) -> None:
-        """Make the call return 0, or fail with `error`, without running it."""
-        fcntl.ioctl(self.listener, _SEND, _RESPONSE.pack(self.id, 0, -error, 0))
+    def answer(self, error: int = 0, value: int = 0) -> None:
+        """Make the call return `value`, or fail with `error`, without running it."""
+        fcntl.ioctl(self.listener, _SEND, _RESPONSE.pack(self.id, value, -error, 0))
 
-    def answer_with(self, fd: int, flags: int) -> None:
-        """Make the call return a copy of `fd`, close-on-exec if `flags` says so."""
-        request = struct.pack("=QIIII", self.id, _ADDFD_SEND, fd, 0, flags & os.O_CLOEXEC)
-        fcntl.ioctl(self.listener, _ADDFD, request)
+    def answer_with(self, fd: int, flags: int, number: int = 0) -> None:
+        """Make the call return a copy of `fd`, close-on-exec if `flags` says so, and under `number` if one is given."""
+        self._add(_ADDFD_SEND | (_ADDFD_SETFD if number else 0), fd, number, flags)
 
-    def install(self, fd: int, number: int) -> None:
+    def install(self, fd: int, number: int, flags: int = 0) -> None:
         """Give the caller a copy of `fd` under this number, in place of what it had there. It goes on waiting."""
-        fcntl.ioctl(self.listener, _ADDFD, struct.pack("=QIIII", self.id, _ADDFD_SETFD, fd, number, 0))
+        self._add(_ADDFD_SETFD, fd, number, flags)
+
+    def _add(self, how: int, fd: int, number: int, flags: int) -> None:
+        fcntl.ioctl(self.listener, _ADDFD, struct.pack("=QIIII", self.id, how, fd, number, flags & os.O_CLOEXEC))

@@ -62,7 +62,7 @@ class Call:
         self.sandbox = sandbox
         self.plan = sandbox.plan
         self.job = job
-        self.broker = Broker(sandbox, warden.spares)
+        self.broker = Broker(sandbox, job, warden.spares)
         self.signals = Signals(self.plan.filter)
         self.launched = False
         self._reaper = reaping.Reaper()
@@ -276,11 +276,11 @@ class Call:
         wall = time.monotonic() - self.began
         if self._watched:
             self.warden.keeper.tell(Unwatch())
-        seen = self.broker.close()
+        seen = self.broker.close(failed=status != 0 or outcome is not None)
         self._finish_output()
         if self.job.collect:
             seen["collected"] = sandbox.collect(self.job.collect)
-        left_in_scratch = sandbox.clear_scratch()
+        left_in_scratch = sandbox.clear_scratch() + self.broker.left_in_tmp
         if status is None and not outcome:
             error = sandbox.setup_error()
             outcome, reason = "setup_failed", os.strerror(error) if error else "the tool's process was killed"

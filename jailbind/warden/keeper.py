@@ -13,6 +13,7 @@ from jailbind.fs import folders
 from jailbind.kernel import calls, libc
 from jailbind.protocol import Exceeded, ForkWarden, GuardFolder, Handlers, Host, Link, Unwatch, Watch
 from jailbind.warden import reaping
+from jailbind.warden.broker import leftovers
 from jailbind.warden.host import probe
 from jailbind.warden.serve import Warden
 
@@ -137,7 +138,7 @@ class Keeper:
         reaping.Reaper().end_children(wardens={other.pid for other in self.wards.values()})
         for name in os.listdir(self.folder):
             if name.startswith(ward.prefix):
-                folders.remove(f"{self.folder}/{name}")
+                leftovers.remove(os.fsencode(f"{self.folder}/{name}"))
         ward.close()
 
 

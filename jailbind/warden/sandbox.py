@@ -13,6 +13,7 @@ from jailbind.kernel import calls, landlock, libc, memfd, procfs, ptrace, rights
 from jailbind.kernel.libc import RESOLVE_NO_SYMLINKS, open_resolved
 from jailbind.kernel.spawn import Child, strings
 from jailbind.warden import reaping
+from jailbind.warden.broker import blanks
 from jailbind.warden.launch import FilterThread, ForkedChild
 from jailbind.warden.output import Capture
 
@@ -135,6 +136,7 @@ class Sandbox:
         if self.scratch:
             os.mkdir(self.scratch, 0o700)
             self.grant((self.scratch, rights.WRITE, 0))
+        self.blanks = blanks.grant(self.ruleset, self.scratch) if self.scratch and plan.every_open else []
         keep = plan.limits["output_kb"] << 10
         self.streams = Capture(keep), Capture(keep)
         self._stdio = self._own(os.open(os.devnull, os.O_RDONLY)), self.streams[0].sink, self.streams[1].sink

@@ -11,6 +11,7 @@ import psutil
 from jailbind.fs import folders
 from jailbind.kernel import procfs
 from jailbind.protocol import Watch
+from jailbind.warden.broker import leftovers
 from jailbind.warden.sandbox import most_threads
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
@@ -37,7 +38,7 @@ def _memory(pids: list[int], shared_once: bool) -> int:
 def _unlinked_bytes(pids: list[int], roots: list[bytes]) -> int:
     """Files that are open but have no name, which a walk would miss."""
     found = {}
-    ours = (*map(os.fsdecode, roots), "/memfd:")
+    ours = (*map(os.fsdecode, roots), "/memfd:", "/tmp/")
     for pid in pids:
         for link, target in procfs.descriptors(pid).items():
             if target.endswith(" (deleted)") and target.startswith(ours):
@@ -53,7 +54,7 @@ class Sampler:
     def __init__(self, warden: int, watch: Watch) -> None:
         self.call, self._limits, self._roots, self._room, self._spares = watch
         self._warden = warden
-        self._walk = folders.sizes(self._roots)
+        self._walk = leftovers.sizes(self._roots)
         self._used = 0
         self._due = 0.0
 
@@ -83,5 +84,5 @@ class Sampler:
         used = self._used
         if len(batch) < _ENTRIES_PER_SAMPLE:
             used += _unlinked_bytes(pids, self._roots)
-            self._walk, self._used = folders.sizes(self._roots), 0
+            self._walk, self._used = leftovers.sizes(self._roots), 0
         return "scratch" if used > self._room else None
