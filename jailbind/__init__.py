@@ -5,6 +5,9 @@ from jailbind import imports
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.approvals.pin import Pin as Pin
+    from jailbind.approvals.review import DraftConflict as DraftConflict
+    from jailbind.approvals.review import Drafts as Drafts
+    from jailbind.approvals.review import Review as Review
     from jailbind.binder import Binder as Binder
     from jailbind.decorator import tool as tool
     from jailbind.errors import JailbindError as JailbindError
@@ -24,6 +27,8 @@ imports.guard()
 _HOMES = {
     "Binder": "binder",
     "Cancel": "jail.handle",
+    "DraftConflict": "approvals.review",
+    "Drafts": "approvals.review",
     "ErrorCode": "result",
     "JailbindError": "errors",
     "Outcome": "result",
@@ -31,6 +36,7 @@ _HOMES = {
     "PolicyError": "errors",
     "Refusal": "errors",
     "Result": "result",
+    "Review": "approvals.review",
     "assert_receipts": "receipts.verify",
     "tool": "decorator",
 }

@@ -121,7 +121,7 @@ class Binder:
         A route that a model drives passes `halting`, so that an unknown intent ends the run.
         """
         self._jail.leave_parent()
-        recorder = Recorder(self.log, self._calls, intent, self.draft)
+        recorder = self.recorder(intent, self.draft)
         try:
             bound = self.check(intent, args)
             if trace:
@@ -200,7 +200,7 @@ class Binder:
         # The dot keeps this cache apart from every intent's.
         name = f"exec.{os.path.basename(profile)}"
         confinement = Confinement(name=name, profile=found, program=escape(argv[0]), timeout=timeout, trace=trace)
-        recorder = Recorder(self.log, self._calls, None, self.draft)
+        recorder = self.recorder(None, self.draft)
         try:
             with self._prepare(JailSpec(confinement, [*argv], stdin_fd=stdin_fd)) as prepared:
                 if self.draft and _leads_out(found) and prepared.view.draft_digest != self.draft.EMPTY:
@@ -211,6 +211,10 @@ class Binder:
                 return recorder.run(prepared, 0, bool(found.write), self.policy.sha256, on_output=on_output)
         except Refusal as refusal:
             return recorder.refused(refusal)
+
+    def recorder(self, intent: object, draft: "Draft | None") -> Recorder:
+        """For the next call in this binder's log."""
+        return Recorder(self.log, self._calls, intent, draft)
 
     def _prepare(self, spec: JailSpec) -> PreparedCall:
         if not self._log_exists:

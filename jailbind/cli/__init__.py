@@ -22,6 +22,7 @@ COMMANDS = {
     "table": "print the decision table",
     "doctor": "try a real jail on this host and workspace",
     "approve": "list the calls that wait for a pin, or approve one",
+    "draft": "review, apply, export or undo what an agent did in a draft",
     "receipts": "verify, read, compare and sign logs",
     "mcp": "serve the table over MCP on stdio",
     "plan": "ask a model for a plan, and run nothing",

@@ -103,6 +103,8 @@ class StartedFields:
     # The draft that the call worked in, and the digest of its content as the call began.
     draft: str | None = None
     draft_sha256: str | None = None
+    # Of the patch that the draft was exported as. Such a call runs and changes nothing.
+    patch_sha256: str | None = None
 
 
 @dataclass(kw_only=True)

@@ -37,6 +37,7 @@ class Called(NamedTuple):
     mutating: bool
     policy_sha256: str
     pin: str | None = None
+    patch_sha256: str | None = None
 
 
 _INTERRUPTED = Settled(refusal=Refusal("write_failed", "the change was interrupted"))
@@ -153,6 +154,7 @@ class Recorder:
             stdin_sha256=None,
             layers=(),
             pin=called.pin,
+            patch_sha256=called.patch_sha256,
         )
         self._start(line, called)
         settled, began = _INTERRUPTED, time.monotonic()

@@ -20,6 +20,7 @@ class Rules:
     allowed_ids: frozenset[int] | None = None
     run: str | None = None
     policy_sha256: str | None = None
+    patch_sha256: str | None = None
     fail_on_denied: bool = False
     fail_on_mutation: bool = False
 
@@ -65,6 +66,7 @@ def pair_up(receipts: Iterable[Numbered], problems: Problems) -> Iterator[Pair]:
 def judge(calls: Iterable[Pair], rules: Rules, problems: Problems) -> tuple[int, int]:
     """Add each breach to `problems`. Returns how many of the calls judged ran, and how many were refused."""
     ran = refused = 0
+    exported = set()
     for (number, first), end in calls:
         if rules.run is not None and first["run"] != rules.run:
             continue
@@ -74,7 +76,9 @@ def judge(calls: Iterable[Pair], rules: Rules, problems: Problems) -> tuple[int,
                 problems.add(number, f"unknown intent {quote(first['intent'])} (unknown_intent)")
             continue
         ran += 1
-        if rules.allowed_ids is not None and first["tool_id"] not in rules.allowed_ids:
+        if first.get("patch_sha256") and first["executable"] is None and not first["mutating"]:
+            exported.add(first["patch_sha256"])
+        elif rules.allowed_ids is not None and first["tool_id"] not in rules.allowed_ids:
             problems.add(number, f"tool id {first['tool_id']} is outside the allowlist: {_name(first)}")
         if rules.policy_sha256 is not None and first["policy_sha256"] != rules.policy_sha256:
             problems.add(number, f"{_name(first)} ran under another policy, {quote(first['policy_sha256'])}")
@@ -91,6 +95,8 @@ def judge(calls: Iterable[Pair], rules: Rules, problems: Problems) -> tuple[int,
             problems.add(number, f"{_name(last)} {denial}")
     if rules.run is not None and not ran + refused:
         problems.add(None, f"the log has no call of run {quote(rules.run)}")
+    if rules.patch_sha256 is not None and rules.patch_sha256 not in exported:
+        problems.add(None, f"the log records no export of this patch, whose SHA-256 is {rules.patch_sha256}")
     return ran, refused
 
 

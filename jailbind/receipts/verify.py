@@ -1,5 +1,6 @@
 """The CI gate."""
 
+import hashlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,6 +22,16 @@ class Verdict:
     @property
     def ok(self) -> bool:
         return not self.problems
+
+
+def patch_digest(path: str | os.PathLike[str] | None) -> str | None:
+    if path is None:
+        return None
+    try:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise JailbindError(f"the patch {os.fspath(path)!r} cannot be read: {error.strerror}") from None
 
 
 def verify(
@@ -50,12 +61,14 @@ def assert_receipts(
     head: str | None = None,
     key: str | os.PathLike[str] | None = None,
     policy_sha256: str | None = None,
+    patch: str | os.PathLike[str] | None = None,
     fail_on_denied: bool = False,
     fail_on_mutation: bool = False,
 ) -> None:
     """Raise AssertionError, naming the lines at fault, where `jailbind receipts verify` would exit 1.
 
-    `key` is the path of a public key. A mistake in the arguments raises JailbindError.
+    `key` is the path of a public key, and `patch` of an exported draft.
+    A mistake in the arguments raises JailbindError.
     """
     __tracebackhide__ = True
     ids = None if allowed_ids is None else frozenset(allowed_ids)
@@ -65,6 +78,7 @@ def assert_receipts(
         allowed_ids=ids,
         run=run,
         policy_sha256=checked_digest("policy_sha256", policy_sha256),
+        patch_sha256=patch_digest(patch),
         fail_on_denied=fail_on_denied,
         fail_on_mutation=fail_on_mutation,
     )

@@ -11,7 +11,7 @@ from jailbind.errors import JailbindError
 from jailbind.receipts.keys import PublicKey
 from jailbind.receipts.rules import Rules, checked_digest
 from jailbind.receipts.seal import seal_path
-from jailbind.receipts.verify import Verdict, verify
+from jailbind.receipts.verify import Verdict, patch_digest, verify
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--head", action="append", metavar="HASH", help="the last line's SHA-256; once for each LOG, in order")
     add("--key", metavar="PUBLIC", help="require LOG.seal to cover the whole log, signed for this key file")
     add("--policy-sha256", metavar="HASH", help="fail if a tool ran under a policy with another digest")
+    add("--patch", metavar="FILE", help="fail unless the log records that a draft was exported as exactly this")
     add(
         "--fail-on-denied",
         action="store_true",
@@ -41,6 +42,7 @@ def run(args: argparse.Namespace) -> int:
         allowed_ids=args.allow,
         run=args.run,
         policy_sha256=checked_digest("--policy-sha256", args.policy_sha256),
+        patch_sha256=patch_digest(args.patch),
         fail_on_denied=args.fail_on_denied,
         fail_on_mutation=args.fail_on_mutation,
     )
