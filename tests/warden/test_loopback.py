@@ -1,6 +1,8 @@
 """A call reaches its own listeners and no others. Every listener here is the test's own."""
 
+import contextlib
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -271,3 +273,79 @@ def test_an_address_beyond_loopback_is_refused_in_a_network_namespace(project, r
     }
     assert in_jail(project, tied, SETUP)[0] == tied
     assert list(without_jail(project, list(tied)[1:], SETUP).values()) == ["ok"]
+
+
+@needs_listener
+def test_a_listed_port_is_reached_and_each_connection_recorded(project, listen):
+    listed, other = listen(), listen()
+    port, closed = listed.getsockname()[1], other.getsockname()[1]
+    expected = {
+        f"client = new(); client.connect(('127.0.0.1', {port})); client.send(b'hello')": "ok",
+        f"new().connect(('127.0.0.1', {port}))": "ok",
+        f"new().connect(('127.0.0.1', {closed}))": "ECONNREFUSED",
+    }
+    receipt = check(project, expected, SETUP, PYTHON + f"ports = [{port}]")
+    with listed.accept()[0] as connection:
+        assert connection.recv(9) == b"hello"
+    assert [(row["address"], row["allowed"], row["count"]) for row in receipt["destinations"]] == [
+        (f"127.0.0.1:{port}", True, 2),
+        (f"127.0.0.1:{closed}", False, 1),
+    ]
+
+
+DEFERRALS = {
+    "fast open": "client.setsockopt(6, 30, 1); client.setsockopt(6, 34, 1)",
+    "a full backlog": "kept = socket.create_connection(address)",
+    "a filter that drops the answer": "client.setsockopt(1, 26, struct.pack('HP', 1, ctypes.addressof(drop)))",
+}
+
+
+@needs_listener
+@pytest.mark.parametrize("deferral", DEFERRALS)
+def test_a_connection_that_is_put_off_does_not_reach_the_ports_next_owner(project, deferral):
+    script = f"""
+        import ctypes, os, select, socket, struct, sys
+        drop = ctypes.c_uint64(6)
+        server, client = socket.create_server(("127.0.0.1", 0), backlog=0), socket.socket()
+        address = server.getsockname()
+        {DEFERRALS[deferral]}
+        client.setblocking(False)
+        client.connect_ex(address)
+        server.close()
+        os.write(1, b"%d" % address[1])
+        sys.stdin.read(1)
+        if "filter" in {deferral!r}:
+            client.setsockopt(1, 27, 0)
+        select.select([], [client], [], 30)
+        client.send(b"from the tool")
+    """
+
+    def heard(run):
+        source, sink = os.pipe()
+        servers = []
+
+        def take_over(port):
+            with contextlib.suppress(OSError):  # It may be reserved for as long as the connection is pending.
+                servers.append(socket.create_server(("127.0.0.1", int(port))))
+            os.write(sink, b"x")
+
+        run(source, take_over)
+        os.close(source)
+        os.close(sink)
+        found = bool(servers and select.select(servers, [], [], 0)[0])
+        for server in servers:
+            server.close()
+        return found
+
+    def jailed(source, take_over):
+        def on_output(_, data):
+            return data.isdigit() and take_over(data)
+
+        project.jailed(python(script), PYTHON, stdin_fd=source, on_output=on_output)
+
+    def unjailed(source, take_over):
+        with subprocess.Popen(python(script), stdin=source, stdout=subprocess.PIPE) as process:
+            take_over(process.stdout.read1())
+
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(heard, (jailed, unjailed))) == [False, True]

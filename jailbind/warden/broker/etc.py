@@ -17,11 +17,12 @@ if TYPE_CHECKING:
     from jailbind.kernel.seccomp import Notice
 
 _LARGEST = 1 << 20
+# Where Debian and its kin list the digest of each configuration file that they ship.
+_PACKAGES = "/var/lib/dpkg/status"
 # Found in a lower-case path.
-_SECRET_NAMES = (
-    *(b"secret", b"credential", b"passw", b"shadow", b"token", b"private", b"keytab", b"keystore", b"netrc", b"pgpass"),
-    *(b"/auth", b"_key", b"-key", b".key", b"/key", b".pass", b".pw", b".psk", b".env", b"/environment", b"licen"),
-    *(b"/kube", b"/rancher/", b"/wireguard/", b"/networkmanager/", b"/openvpn/", b"/letsencrypt/", b"/.git/"),
+_SECRET_NAME = (
+    rb"secret|credential|passw|shadow|token(?!i)|private|keytab|keystore|netrc|pgpass|licen[cs]e|/auth|/environment"
+    rb"|[/._-]keys?\b|\.(?:pass|pw|psk|env)\b|/kube|/(?:rancher|wireguard|networkmanager|openvpn|letsencrypt|\.git)/"
 )
 # Found in lower-case content. Every repeat is bounded, so a search takes time in proportion to the file.
 _CREDENTIAL = (
@@ -29,7 +30,8 @@ _CREDENTIAL = (
     rb"(?:pass(?:w(?:or)?d|phrase)?|pwd?|psk|secret|token|auth(?:orization)?|credentials?|[_.-]key|(?:api|access)key)"
     rb"""["']?(?:[ \t]{0,40}[=:]|>)[ \t]{0,40}["']?(?!(?:true|false|yes|no|on|off|none|null|[01])\b)[^\s"'/<]"""
     # The same with only spaces between, where the name is unmistakable.
-    rb"|(?:^|[_-]|login \S{1,80} )(?:password|secret|bindpw|requirepass|masterauth|community)[ \t]{1,40}[^\s=:]{1,200}$"
+    rb"|(?:^|[_-]|login \S{1,80} )(?:password|secret|bindpw|requirepass|masterauth|community)"
+    rb"[ \t]{1,40}[^\s=:]{1,200}\s{0,40}$"
     # A user in a web address may be a token; in any other, only a password counts.
     rb"|https?://[^\s/@]{1,400}@|://[^\s/@:]{0,200}:[^\s/@]{1,400}@"
     rb"|private key-----|bearer \w|\b(?:gh[opsu]_|github_pat_|glpat-|xox[abp]-|sk-|akia|eyj|npm_|pypi-)[\w-]{16}"
@@ -53,31 +55,42 @@ def without_credentials(content: bytes) -> bytes | None:
     return b"\n".join(lines)
 
 
-def _is_public(path: bytes, mode: int) -> bool:
-    if not mode & stat.S_IROTH or any(part in path.lower() for part in _SECRET_NAMES):
-        return False
+def _is_for_all(path: bytes, mode: int) -> bool:
     while path := path.rpartition(b"/")[0]:
         if not os.stat(path).st_mode & stat.S_IXOTH:
             return False
-    return True
+    return bool(mode & stat.S_IROTH)
+
+
+def _is_as_shipped(path: bytes, content: bytes) -> bool:
+    """A file that is as its package has it holds no secret of this host's, whatever it looks like."""
+    import hashlib
+
+    digest = hashlib.md5(content, usedforsecurity=False).hexdigest().encode()
+    try:
+        with open(_PACKAGES, "rb") as file:
+            return b" %s %s\n" % (path, digest) in file
+    except OSError:
+        return False
 
 
 def open_public(notice: Notice, handle: int, path: bytes, flags: int) -> bool:
     """`path` is where the handle leads. False leaves the open to Landlock."""
-    status = os.fstat(handle)
-    if not _is_public(path, status.st_mode):
+    status, suspect = os.fstat(handle), re.search(_SECRET_NAME, path.lower())
+    if not _is_for_all(path, status.st_mode):
         return False
-    if stat.S_ISDIR(status.st_mode):
+    if stat.S_ISDIR(status.st_mode) and not suspect:
         caller.hand_over(notice, os.open(caller.alias(handle), os.O_RDONLY | os.O_DIRECTORY), flags)
         return True
     if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST or flags & os.O_DIRECTORY:
         return False
     with open(caller.alias(handle), "rb", buffering=0) as file:
         content = os.pread(file.fileno(), _LARGEST, 0)
-        if (shown := without_credentials(content)) is None:
-            return False
-        if shown is content:
+        shown = None if suspect else without_credentials(content)
+        if shown is content or (shown is None and _is_as_shipped(path, content)):
             notice.answer_with(file.fileno(), flags)
+        elif shown is None:
+            return False
         else:
             caller.hand_over(notice, memfd.sealed(shown), flags)
     return True

@@ -65,8 +65,10 @@ def _has_ipv6() -> bool:
     return True
 
 
-def ipv6_table() -> bytes:
-    """The content of /proc/net/if_inet6."""
+def table(name: bytes) -> bytes:
+    """The content of `dev` or `if_inet6` in /proc/net. The first has two lines of headings, and counts no traffic."""
+    if name == b"dev":
+        return b"Inter-|   Receive |  Transmit\n face |bytes packets|bytes packets\n    lo:" + b" 0" * 16 + b"\n"
     return b"%s 01 80 10 80       lo\n" % _ADDRESS_6.hex().encode() if _has_ipv6() else b""
 
 

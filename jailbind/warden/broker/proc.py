@@ -27,10 +27,10 @@ ALIASES = {b"/proc/mounts": b"/proc/self/mounts", b"/etc/mtab": b"/proc/self/mou
 
 def open_entry(notice: Notice, path: bytes, flags: int, spares: set[int]) -> bool:
     """`path` is normalised. False leaves the open to Landlock."""
-    if path.endswith(b"/net/if_inet6") and not flags & os.O_ACCMODE:
-        from jailbind.warden.broker.interfaces import ipv6_table
+    if path.endswith((b"/net/dev", b"/net/if_inet6")) and not flags & os.O_ACCMODE:
+        from jailbind.warden.broker import interfaces
 
-        caller.hand_over(notice, memfd.sealed(ipv6_table()), flags)
+        caller.hand_over(notice, memfd.sealed(interfaces.table(os.path.basename(path))), flags)
         return True
     who, *rest = path.split(b"/")[2:]
     if who == b"thread-self":

@@ -1,0 +1,157 @@
+"""New names in a literal /tmp are the call's alone, and go when it ends."""
+
+import os
+import signal
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+from jail.probing import PYTHON, check, in_jail, needs_listener, policy_for, python, state_of
+from support import wait_until
+
+from jailbind.jail.handle import Cancel
+
+pytestmark = needs_listener
+
+
+@pytest.fixture
+def name():
+    """A free name in /tmp. Every name that begins with it is the test's."""
+    prefix = f"door{os.urandom(6).hex()}"
+    yield f"/tmp/{prefix}"
+    left = [str(path) for path in Path("/tmp").glob(f"{prefix}*")]
+    os.spawnlp(os.P_WAIT, "rm", "rm", "-rf", "--", *left)
+
+
+def left_over(name):
+    return sorted(path.name for path in Path("/tmp").glob(f"{Path(name).name}*"))
+
+
+def test_files_folders_sockets_and_programs_work_there_and_are_removed(project, name):
+    setup = f"import shutil, sqlite3, subprocess, tempfile, threading; n = {name!r}; os.umask(0o027)"
+    statements = [
+        "write(n, 'a'); open(n, 'a').write('b'); assert (read(n), os.stat(n).st_mode & 0o777) == ('ab', 0o640)",
+        "os.truncate(n, 1); os.chmod(n, 0o600); os.utime(n, (1, 1))",
+        "os.rename(n, n + '.b'); assert read(n + '.b') == 'a'",
+        "os.replace(write(n + '.c', 'c'), n + '.b'); assert read(n + '.b') == 'c'; os.link(n + '.b', n + '.c')",
+        "os.makedirs(n + '/a/b'); write(n + '/a/b/f'); os.symlink('b/f', n + '/a/l'); assert read(n + '/a/l') == 'x'",
+        "shutil.copytree(n, n + '.copy'); assert sorted(os.listdir(n + '.copy/a')) == ['b', 'l']",
+        "shutil.rmtree(n + '.copy')",
+        "os.chdir(n); write('here'); os.mkdir('d'); os.rename('here', 'd/there'); assert read('d/../d/there') == 'x'",
+        "shutil.move(write(scratch + '/in'), n + '/in'); shutil.move(n + '/in', scratch + '/out')",
+        "db = sqlite3.connect(n + '.db'); db.execute('create table t (a)'); db.commit()",
+        "tempfile.TemporaryFile(dir='/tmp').write(b'x')",
+        "s = socket(AF_UNIX); s.bind(n + '.s'); s.listen(1); socket(AF_UNIX).connect(s.getsockname())",
+        "s = socket(AF_UNIX); s.bind(n + '/a/s'); s.listen(1); socket(AF_UNIX).connect(n + '/a/s')",
+        "os.mkfifo(n + '.f'); threading.Thread(target=write, args=[n + '.f']).start(); assert read(n + '.f') == 'x'",
+        "os.chmod(write(n + '.sh', '#!/bin/sh\\necho hi'), 0o700)",
+        "assert subprocess.check_output(n + '.sh') == b'hi\\n'",
+        "for _ in range(30): subprocess.check_call(shutil.copy('/bin/true', n + '/true')); os.unlink(n + '/true')",
+        "assert os.path.basename(n) in os.listdir('/tmp')",
+        "subprocess.check_call(['rm', '-r', n + '/a']); subprocess.check_call(['mkdir', '-p', n + '.p/q/r'])",
+    ]
+    expected = dict.fromkeys(statements, "ok")
+    results, receipt = in_jail(project, expected, setup)
+    assert (results, receipt["denied_syscalls"], left_over(name)) == (expected, {}, [])
+
+
+def test_the_hosts_names_stay_closed(project, name):
+    (folder := Path(name)).mkdir()
+    (folder / "inner").write_text("dummy")
+    (file := Path(f"{name}.f")).write_text("dummy")
+    (project.outside / "file").write_text("dummy")
+    setup = f"n = {name!r}; own = n + os.urandom(4).hex(); os.mkdir(own); outside = {str(project.outside)!r}"
+    expected = {
+        "read(n + '.f')": "EACCES",
+        "read(n + '/inner')": "EACCES",
+        "os.listdir(n)": "EACCES",
+        "os.path.basename(n) in os.listdir('/tmp') or os.stat('')": "ENOENT",
+        "read(own + '/../' + os.path.basename(n) + '.f')": "EACCES",
+        "os.symlink(n + '.f', own + '/l'); read(own + '/l')": "EACCES",
+        "os.chmod(own + '/l', 0o600)": "EPERM",
+        "os.symlink(outside, own + '/o'); write(own + '/o/new')": "EACCES",
+        "os.mkdir(own + '/o/folder')": "EACCES",
+        "socket(AF_UNIX).bind(own + '/o/socket')": "EACCES",
+        "os.symlink(outside + '/absent', own + '/d'); write(own + '/d')": "EACCES",
+        "os.link(n + '.f', own + '/hard')": "EXDEV",
+        "os.symlink(outside, own + '.top')": "EACCES",
+        "os.rename(own + '/l', own + '.moved')": "EACCES",
+        "write(n + '/new')": "EACCES",
+        "write(n + '.f')": "EACCES",
+        "os.truncate(n + '.f', 0)": "EACCES",
+        "os.rename(write(own + '/w'), n + '.f')": "EXDEV",
+        "os.rename(n + '/inner', own + '/taken')": "EACCES",
+        "os.rename(outside + '/file', own + '/file')": "EACCES",
+        "os.unlink(n + '.f')": "EACCES",
+    }
+    before = state_of(folder, file)
+    results = in_jail(project, expected, setup)[0]
+    assert {key for key in expected if results[key] == "ok"} == set()
+    assert state_of(folder, file) == before
+    check(project, results, setup)
+
+
+def test_a_name_that_the_host_has_taken_over_is_neither_read_nor_removed(project, name):
+    script = f"""
+        import os, sys
+        open({name!r}, "w").close()
+        os.write(1, b"made")
+        sys.stdin.read(1)
+        open({name!r})
+    """
+    source, sink = os.pipe()
+
+    def take_over(stream, data):
+        if data == b"made":
+            Path(f"{name}.new").write_text("the host's")
+            os.replace(f"{name}.new", name)
+            os.write(sink, b"x")
+
+    result = project.jailed(python(script), PYTHON, stdin_fd=source, on_output=take_over)
+    os.close(source)
+    os.close(sink)
+    assert ("PermissionError" in result.stderr, Path(name).read_text()) == (True, "the host's")
+
+
+def test_another_call_is_kept_out_and_a_killed_warden_leaves_nothing(project, name):
+    script = f"""
+        import ctypes, os, time
+        os.mkdir({name!r})
+        open({name!r} + "/file", "w").close()
+        os.write(1, ascii((os.getppid(), ctypes.CDLL(None).shmget(7, 4096, 0o1600))).encode())
+        time.sleep(120)
+    """
+    binder, cancel, said = project.binder(policy_for(python(script))), Cancel(), []
+    with ThreadPoolExecutor(1) as thread:
+        other = thread.submit(binder.dispatch, "probe", cancel=cancel, on_output=lambda _, data: said.append(data))
+        try:
+            warden, segment = eval(wait_until(lambda: said, 120)[0])
+            expected = {
+                f"read('{name}/file')": "EACCES",
+                f"write('{name}/other')": "EACCES",
+                f"call('shmat', {segment}, 0, 0)": "EINVAL",
+            }
+            check(project, expected)
+            assert warden in [child.pid for child in psutil.Process().children(recursive=True)]
+            os.kill(warden, signal.SIGKILL)
+            assert other.result().outcome == "lost"
+        finally:
+            cancel.cancel()
+    assert left_over(name) == []
+    assert str(segment) not in [line.split()[1] for line in Path("/proc/sysvipc/shm").read_text().splitlines()]
+
+
+def test_what_is_kept_there_counts_against_the_scratch_limit(project, name):
+    script = f"import time; open({name!r}, 'wb').write(b'x' * (3 << 20)); time.sleep(%d)"
+    for seconds in (0, 100):
+        result = project.jailed(python(script % seconds), PYTHON + "limits = { scratch_mb = 2 }")
+        assert (result.outcome, result.receipt["limit"], left_over(name)) == ("limit", "scratch", [])
+
+
+def test_a_granted_folder_in_tmp_keeps_what_is_written(project):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        statements = [f"os.listdir('/tmp'); write('{folder}/kept')"]
+        assert set(in_jail(project, statements, profile=PYTHON + f'write = ["{folder}"]')[0].values()) == {"ok"}
+        assert os.listdir(folder) == ["kept"]
