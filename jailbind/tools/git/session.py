@@ -116,7 +116,7 @@ class Git:
     def attempt(self, words: Sequence[str], index: bytes = b"") -> Ran:
         argv: list[Text] = ["git", *(["-C", f"./{self.folder}"] if self.folder else [])]
         argv += [f"--git-dir={self._private}", f"--work-tree={'../' * self.repository.prefix.count('/') or '.'}"]
-        argv += ["-c", "core.quotePath=false", "-c", _LFS_STORAGE, *(_IN_DRAFT if in_draft(self.call) else ()), *words]
+        argv += ["-c", "core.quotePath=false", "-c", _LFS_STORAGE, *(_IN_DRAFT if self.call.in_draft else ()), *words]
         return self.call.attempt(
             argv, stdin=index, git=_supplier(self.call.workspace.root, self._home, bool(index), False)
         )
@@ -152,7 +152,3 @@ class Git:
                 self.call.notes.append("changes inside submodules were not looked for; give one as `path` to see them")
                 ran = shallow
         return self.accept(ran)
-
-
-def in_draft(call: Call) -> bool:
-    return getattr(call.workspace, "draft", None) is not None

@@ -122,9 +122,14 @@ def untrusted(folder: str) -> list[str]:
 
 
 def trust(folder: str, paths: list[str]) -> None:
-    if top := _top(folder):
+    if paths and (top := _top(folder)):
         private_dir(state_dir(), "trust")
         replace_file(trust_record(top), json.dumps(sorted({*_trusted(top), *paths})).encode())
+
+
+def distrust(folder: str) -> None:
+    if (top := _top(folder)) and os.path.exists(trust_record(top)):
+        os.unlink(trust_record(top))
 
 
 def find(folder: str) -> Repository | None:
