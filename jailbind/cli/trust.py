@@ -11,6 +11,7 @@ from jailbind.cli.render import emit_json, paint, say
 from jailbind.errors import JailbindError
 from jailbind.policy import sources, trust
 from jailbind.policy.load import load_text
+from jailbind.workspace.git import repository
 from jailbind.workspace.workspace import resolve_root
 
 
@@ -37,35 +38,64 @@ def _changes(path: str, texts: Mapping[str, str]) -> Iterator[str]:
         yield from difflib.unified_diff(old, new, f"{file} (trusted)", file, lineterm="")
 
 
+def _git_data(root: str) -> tuple[list[str], list[str]]:
+    """The folders elsewhere that the repository points to and that are not trusted yet, and a line about each."""
+    folders = repository.untrusted(root)
+    return folders, [f"git data outside the workspace, which tools can then read: {folder}" for folder in folders]
+
+
+def _is_agreed(args: argparse.Namespace, asks: bool, question: str) -> bool:
+    if not (asks or args.yes):
+        raise JailbindError("there is no terminal to ask on; pass --yes to trust what is shown above")
+    from jailbind.cli.prompt import confirm
+
+    return not asks or confirm(question)
+
+
+def _trust_git_data(args: argparse.Namespace, root: str, asks: bool) -> int:
+    folders, lines = _git_data(root)
+    if not folders:
+        raise JailbindError(f"{root} has no {sources.POLICY_NAME}, so the embedded policy applies; see `jailbind init`")
+    for line in lines:
+        say(line, "yellow")
+    if not _is_agreed(args, asks, "Trust it?"):
+        say("not trusted")
+        return options.REFUSED
+    repository.trust(root, folders)
+    if args.json:
+        emit_json({"git_data": folders, "trusted": True})
+    else:
+        say("the git data is trusted", "green")
+    return 0
+
+
 def run(args: argparse.Namespace) -> int:
     root = resolve_root(args.workspace)
     if args.revoke:
         had = trust.revoke(given := os.path.join(root, sources.POLICY_NAME))
         say(f"{given} {'is no longer' if had else 'was not'} trusted")
+        repository.distrust(root)
         return 0
+    asks = not args.yes and sys.stdin.isatty() and sys.stderr.isatty()
     if (path := sources.found_in(root)) is None:
-        raise JailbindError(f"{root} has no {sources.POLICY_NAME}, so the embedded policy applies; see `jailbind init`")
+        return _trust_git_data(args, root, asks)
     # Read once: what is recorded is what was shown, even if the file changes while the question waits.
     text = sources.read(path)
     policy = load_text(path, text)
     texts = {path: text} | {file: sources.read(file) for file in policy.files[1:]}
     if sources.digest(texts.values()) != policy.sha256:
         raise JailbindError("a profile file changed while it was read; try again")
-    described = table.describe(policy, root) | {"changes": list(_changes(path, texts))}
-    asks = not args.yes and sys.stdin.isatty() and sys.stderr.isatty()
+    folders, about_git = _git_data(root)
+    described = table.describe(policy, root) | {"changes": list(_changes(path, texts)), "git_data": folders}
     stream = sys.stderr if asks or args.json else sys.stdout
     table.show(described, verbose=True, stream=stream)
-    for line in described["changes"]:
+    for line in (*described["changes"], *about_git):
         print(paint(line, {"+": "green", "-": "red"}.get(line[0]), stream), file=stream, flush=True)
-    if asks:
-        from jailbind.cli.prompt import confirm
-
-        if not confirm("Trust this policy?"):
-            say("not trusted")
-            return options.REFUSED
-    elif not args.yes:
-        raise JailbindError("there is no terminal to ask on; pass --yes to trust what is shown above")
+    if not _is_agreed(args, asks, "Trust this policy?"):
+        say("not trusted")
+        return options.REFUSED
     trust.record(path, text, policy.sha256, texts)
+    repository.trust(root, folders)
     if args.json:
         emit_json({**described, "trusted": True})
     else:

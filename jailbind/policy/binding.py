@@ -99,6 +99,10 @@ def bind(tool: Tool, args: object, workspace: Workspace) -> Bound:
             settled[name] = (*settled[name], item) if argument.type == "list" else item
     if bare:
         confinement, command = bare
+    if "revision" in words and any("git_excludes" in word[1::2] for group in command for word in group.words):
+        from jailbind.workspace.git.excludes import as_commits
+
+        words["revision"] = list(map(as_commits, words["revision"]))
     stdin = b""
     if tool.function or tool.remote:
         # Paths as the function or the server must open them, from its working folder.
