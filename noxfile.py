@@ -48,6 +48,19 @@ def frameworks(session):
 
 
 @nox.session
+def clients(session):
+    """Claude Code, Codex, Gemini CLI and opencode, from npm, through `launch`, against a scripted model."""
+    _prepare(session)
+    packages = "@anthropic-ai/claude-code", "@openai/codex", "@google/gemini-cli", "opencode-ai"
+    session.run(
+        "npm", "install", "--silent", "--global", "--prefix", session.virtualenv.location, *packages, external=True
+    )
+    alone = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+    loopback = ["sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "sh"]
+    session.run(*alone, *loopback, "pytest", "-q", "tests/slow/clients.py", *session.posargs, external=True)
+
+
+@nox.session
 def action(session):
     """The GitHub Action, under actionlint and from a fresh install."""
     _prepare(session)
@@ -116,5 +129,5 @@ def bench(session):
     session.run(
         "npm", "install", "--silent", "--global", "--prefix", home, "@anthropic-ai/sandbox-runtime", external=True
     )
-    for name in session.posargs[:1] or ("calls", "scale", "mcp", "receipts", "audit", "proxy"):
+    for name in session.posargs[:1] or ("replay", "calls", "scale", "mcp", "receipts", "audit", "proxy"):
         session.run("python", f"tests/benchmarks/bench_{name}.py", *session.posargs[1:])

@@ -11,6 +11,7 @@ from mcp.server.stdio import stdio_server
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from jailbind import __version__
+from jailbind.agent.instructions import DRAFT
 from jailbind.agent.mcp_order import Turns
 from jailbind.agent.mcp_pins import Asker, Context
 from jailbind.agent.mcp_wire import Wire
@@ -62,7 +63,14 @@ class _Handlers:
         self._offered = frozenset(tool.intent for tool in binder.tools)
 
     def server(self) -> Server[Any]:
-        return Server("jailbind", version=__version__, on_list_tools=self.list_tools, on_call_tool=self.call_tool)
+        told = DRAFT if self._binder.draft else None
+        return Server(
+            "jailbind",
+            version=__version__,
+            instructions=told,
+            on_list_tools=self.list_tools,
+            on_call_tool=self.call_tool,
+        )
 
     async def list_tools(self, ctx: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_listed(tool) for tool in self._binder.tools])

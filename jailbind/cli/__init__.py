@@ -25,6 +25,7 @@ COMMANDS = {
     "draft": "review, apply, export or undo what an agent did in a draft",
     "receipts": "verify, read, compare and sign logs",
     "mcp": "serve the table over MCP on stdio",
+    "launch": "start an MCP client with jailbind's tools alone, in a draft",
     "plan": "ask a model for a plan, and run nothing",
     "agent": "run a whole agent loop against a model",
     "audit": "learn, check, compare and export a tool's syscalls",

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections import Counter
 
+from jailbind.agent.instructions import DRAFT
 from jailbind.agent.loop import Ending, run_loop
 from jailbind.agent.summary import Summary, summarise
 from jailbind.cli import model_options, options, stopping, verdict
@@ -28,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exits 0 once the model answers, 126 after an unknown intent, and 124 when a budget is spent."
     model_options.add_model_options(parser, default_seconds=900)
     add = parser.add_argument
-    add("--max-steps", type=model_options.count, default=20, metavar="N", help="replies (default: %(default)s)")
+    add("--max-steps", type=model_options.count, default=100, metavar="N", help="replies (default: %(default)s)")
     add("--text-calls", action="store_true", help="have the model write calls as JSON, if it lacks tool calling")
     options.add_binder_options(parser)
     options.add_draft_option(parser)
@@ -85,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
     with model_options.open_endpoint(args) as endpoint, options.open_binder(args, prompt=True) as binder:
         from jailbind.agent.conversation import WORK, Conversation
 
-        conversation = Conversation(endpoint, binder, WORK, task, args.text_calls)
+        conversation = Conversation(endpoint, binder, f"{WORK} {DRAFT}" if args.draft else WORK, task, args.text_calls)
         with stopping.at_safe_points():
             ending = run_loop(binder, conversation, args.max_steps, args.max_seconds, view.show)
     summary = summarise(binder.log.path, binder.log.run) if view.calls else Summary()
@@ -104,4 +105,9 @@ def run(args: argparse.Namespace) -> int:
         _print(ending, summary, binder.log.path)
     if status:
         say("\n".join(filter(None, (f"failed: {why}", "" if answered else ending.text, *summary.damage))), "red")
+    if args.draft:
+        from jailbind.cli.draft.offer import offer_review
+
+        with binder:
+            offer_review(binder, args.draft)
     return status

@@ -26,8 +26,9 @@ class Parser(argparse.ArgumentParser):
         """Lets an option stand in the middle of a list of words, as in `call INTENT --json NAME=VALUE`."""
         found, rest = super().parse_known_args(None if args is None else list(args), namespace)
         lists = [action for action in self._get_positional_actions() if action.nargs in ("*", "+")]
-        if lists and rest and not lists[-1].type and not any(word.startswith("-") for word in rest):
-            setattr(found, lists[-1].dest, [*getattr(found, lists[-1].dest), *rest])
+        end = rest.index("--") if "--" in rest else len(rest)
+        if lists and rest and not lists[-1].type and not any(word.startswith("-") for word in rest[:end]):
+            setattr(found, lists[-1].dest, [*getattr(found, lists[-1].dest), *rest[:end], *rest[end + 1 :]])
             rest = []
         return found, rest
 

@@ -129,3 +129,12 @@ def test_their_cut_off_calls_and_unknown_names_are_refused(repo, shape):
     binder = repo.binder()
     assert "truncated" in json.dumps(binder.handle(shape("a_reason_of_the_future", READ[0])))
     assert "unknown_intent" in json.dumps(binder.handle(shape("STOP", "bash"))) and binder.halted
+
+
+def test_a_full_context_keeps_the_draft(repo, model, ask):
+    write = ("write_repo_file", {"path": "a.txt", "content": "new\n"})
+    server = model(chat(write), (400, {"error": {"code": "context_length_exceeded"}}))
+    status, _, err = ask("agent", server, "--draft", "long")
+    assert status == 124 and "outgrown" in err and "jailbind draft apply long" in err
+    assert "private draft" in server.requests[0]["messages"][0]["content"] and not (repo.root / "a.txt").exists()
+    assert "+new" in repo.cli("draft", "export", "long").stdout

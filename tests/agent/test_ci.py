@@ -12,9 +12,12 @@ from agent.scripted import chat
 from test_docs import examples
 
 from jailbind import assert_receipts
+from jailbind.policy.sources import default_path
 from jailbind.receipts import keys
 
 GITHUB, GITLAB = map(yaml.safe_load, examples("ci.md", "yaml"))
+EXAMPLE = GITHUB["jobs"]["fix"]["steps"][-1]["with"]
+FIX = chat(("edit_repo_file", {"path": "adder.py", "old": "a - b", "new": "a + b"}), ("run_unit_tests", {}))
 READ = ("read_repo_file", {"path": "README.md"})
 CALL = 'jailbind call read_repo_file path=README.md --receipts "$JAILBIND_RECEIPTS"'
 OBEDIENT = {"install": "false", "run": f'{CALL} --policy "$JAILBIND_POLICY"'}
@@ -24,9 +27,9 @@ def test_no_input_is_interpolated_into_a_script():
     assert not [step for step in DEFINITION["runs"]["steps"] if "${{" in step.get("run", "")]
 
 
-def test_the_github_example(project, model):
+def test_the_github_example_takes_its_policy_from_the_base(project, model):
     base, server = pull_request(project, "jails/read.toml"), model(chat(READ), chat(text="##[error]::error::x"))
-    inputs = GITHUB["jobs"]["review"]["steps"][-1]["with"] | {"install": "false"}
+    inputs = EXAMPLE | {"install": "false"}
     job = run_action(project, base, inputs, {"BASE_URL": server.url, "MODEL": "m"})
     assert job.failed == [], job.printed
     assert server.requests[1]["messages"][-1]["content"] == "hello\n"
@@ -97,16 +100,51 @@ def test_no_loop_runs_without_its_policy(project, inputs, cause):
     assert project.git("status", "--porcelain") == ""
 
 
+@pytest.fixture
+def failing(project):
+    """A repository with a policy and a failing test. Returns its commit."""
+    project.write("adder.py", "def add(a, b):\n    return a - b\n")
+    project.write("test_adder.py", "from adder import add\n\ndef test_add():\n    assert add(2, 2) == 4\n")
+    project.write("jailbind.toml", Path(default_path()).read_text())
+    project.git("init", "-q", "-b", "main")
+    project.git("add", ".")
+    project.git("commit", "-qm", "Base")
+    return project.git("rev-parse", "HEAD").strip()
+
+
+def check_the_patch(project, upload, server):
+    assert "1 passed" in server.requests[1]["messages"][-1]["content"]
+    assert project.git("diff") == ""
+    verify = ["receipts", "verify", upload / "receipts.jsonl", "--key", upload / "seal.pub", "--patch"]
+    assert project.cli(*verify, upload / "change.patch").returncode == 0
+    (other := project.outside / "other.patch").write_text((upload / "change.patch").read_text().replace("+ b", "* b"))
+    assert project.cli(*verify, other).returncode == 1
+    project.git("apply", upload / "change.patch")
+    assert "a + b" in (project.root / "adder.py").read_text()
+
+
+def test_the_github_example_uploads_a_tested_patch(project, model, failing):
+    server = model(FIX, chat(text="Done."))
+    job = run_action(project, failing, EXAMPLE | {"install": "false"}, {"BASE_URL": server.url, "MODEL": "m"})
+    assert job.failed == [], job.printed
+    check_the_patch(project, Path(job.upload), server)
+
+
+def test_the_examples_install_pytest_and_pin_their_actions():
+    steps = [*GITHUB["jobs"]["fix"]["steps"][:-1], *DEFINITION["runs"]["steps"]]
+    assert all(re.search(r"@[0-9a-f]{40}$", step["uses"]) for step in steps if "uses" in step)
+    assert "pytest" in GITHUB["jobs"]["fix"]["steps"][-2]["run"] and "pytest" in GITLAB["agent"]["before_script"][0]
+
+
 @pytest.mark.parametrize(("second", "status"), [(chat(text="Done."), 0), (chat(("bash", {})), 1)], ids=["ok", "shell"])
-def test_the_gitlab_example(project, model, second, status):
-    pull_request(project)
+def test_the_gitlab_example(project, model, failing, second, status):
     project.git("clone", "-q", "--bare", ".", str(project.outside / "origin"))
     project.git("remote", "add", "origin", (project.outside / "origin").as_uri())
-    server = model(chat(READ), second)
-    env = {**os.environ, "BASE_URL": server.url, "MODEL": "m", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME": "main"}
+    server = model(FIX, second)
+    env = {"BASE_URL": server.url, "MODEL": "m", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME": "main", "CI_JOB_ID": "1"}
     script = "\n".join(GITLAB["agent"]["script"])
-    done = project.unjailed(["bash", "-eo", "pipefail", "-c", script], env={**env, "TMPDIR": project.outside}, input="")
+    env = {**os.environ, **env, "TMPDIR": project.outside}
+    done = project.unjailed(["bash", "-eo", "pipefail", "-c", script], env=env, input="")
     assert done.returncode == status, done.stdout + done.stderr
-    assert server.requests[1]["messages"][-1]["content"] == "hello\n"
-    (upload,) = GITLAB["agent"]["artifacts"]["paths"]
-    assert {"receipts.jsonl", "receipts.jsonl.seal", "seal.pub"} <= set(os.listdir(project.root / upload))
+    if not status:
+        check_the_patch(project, project.root / GITLAB["agent"]["artifacts"]["paths"][0], server)

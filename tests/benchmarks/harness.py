@@ -41,13 +41,13 @@ def _turn(call, pause, burst):
 
 
 @contextmanager
-def _in_own_process(turn):
+def in_own_process(turn):
     def serve():
-        while far.recv():
-            far.send(turn())
+        while (arguments := far.recv()) is not None:
+            far.send(turn(*arguments))
 
-    def ask():
-        near.send(True)
+    def ask(*arguments):
+        near.send(arguments)
         return near.recv()
 
     near, far = multiprocessing.Pipe()
@@ -57,7 +57,7 @@ def _in_own_process(turn):
         yield ask
     finally:
         with suppress(BrokenPipeError):
-            near.send(False)
+            near.send(None)
         process.join()
 
 
@@ -72,7 +72,7 @@ def interleave(contenders, rounds, pause=0.0, burst=1, apart=False):
     with ExitStack() as stack:
         turns = {name: partial(_turn, call, pause, burst) for name, call in contenders.items()}
         if apart:
-            turns = {name: stack.enter_context(_in_own_process(turn)) for name, turn in turns.items()}
+            turns = {name: stack.enter_context(in_own_process(turn)) for name, turn in turns.items()}
         for turn in turns.values():
             for _ in range(math.ceil(3 / burst)):
                 turn()
@@ -104,30 +104,30 @@ def expecting(expected, run):
     return call
 
 
-def peers(argv, readable, cwd, expected, scratch=None, env=None, devices=()):
-    """A bare spawn and each sandbox, running `argv` with `readable` granted, with only `env` set."""
-    env = env or {}
-    argv = [shutil.which(argv[0], path="/usr/bin:/bin"), *argv[1:]]
-    paths = [*SYSTEM, str(readable)]
-    binds = [word for path in paths for word in ("--ro-bind", path, path)]
-    binds += ["--tmpfs", "/scratch"] if scratch else []
-    binds += [word for path in devices for word in ("--dev-bind", path, path)]
-    bwrap = [shutil.which("bwrap"), *binds, "--chdir", str(cwd), *argv]
+def sandboxes(readable, cwd, env, writable=(), devices=()):
+    """A bare spawn and each sandbox, as functions from a command to its output. Only `env` is set."""
+    readable, writable = [*SYSTEM, *map(str, readable)], list(map(str, writable))
+    kinds = (("--ro-bind", readable), ("--bind", writable), ("--dev-bind", devices))
+    binds = [word for option, paths in kinds for path in paths for word in (option, path, path)]
+    bwrap = [shutil.which("bwrap"), *binds, "--chdir", str(cwd)]
     capabilities = nono_py.CapabilitySet()
-    for path in paths:
-        grant = capabilities.allow_path if os.path.isdir(path) else capabilities.allow_file
-        grant(path, nono_py.AccessMode.READ)
-    if scratch:
-        capabilities.allow_path(str(scratch), nono_py.AccessMode.READ_WRITE)
-    for path in devices:
-        capabilities.allow_file(path, nono_py.AccessMode.READ_WRITE)
+    for paths, mode in ((readable, nono_py.AccessMode.READ), ((*writable, *devices), nono_py.AccessMode.READ_WRITE)):
+        for path in paths:
+            (capabilities.allow_path if os.path.isdir(path) else capabilities.allow_file)(path, mode)
     capabilities.block_network()
-    writable = [*devices, *([str(scratch)] if scratch else [])]
-    box = sandlock.Sandbox(fs_readable=paths, fs_writable=writable, cwd=str(cwd), clean_env=True, env=env)
-    runs = {
-        "subprocess.run, no jail": lambda: subprocess.run(argv, cwd=cwd, env=env, capture_output=True).stdout,
-        "bubblewrap": lambda: subprocess.run(bwrap, env=env, capture_output=True).stdout,
-        "nono-py": lambda: nono_py.sandboxed_exec(capabilities, argv, cwd=str(cwd), env=list(env.items())).stdout,
-        "sandlock": lambda: box.run(argv).stdout,
+    box = sandlock.Sandbox(
+        fs_readable=readable, fs_writable=[*writable, *devices], cwd=str(cwd), clean_env=True, env=env
+    )
+    return {
+        "subprocess.run, no jail": lambda argv: subprocess.run(argv, cwd=cwd, env=env, capture_output=True).stdout,
+        "bubblewrap": lambda argv: subprocess.run([*bwrap, *argv], env=env, capture_output=True).stdout,
+        "nono-py": lambda argv: nono_py.sandboxed_exec(capabilities, argv, cwd=str(cwd), env=list(env.items())).stdout,
+        "sandlock": lambda argv: box.run(argv).stdout,
     }
-    return {name: expecting(expected, run) for name, run in runs.items()}
+
+
+def peers(argv, readable, cwd, expected, scratch=None, env=None, devices=()):
+    """Each of those, running `argv` with `readable` granted."""
+    argv = [shutil.which(argv[0], path="/usr/bin:/bin"), *argv[1:]]
+    runs = sandboxes([readable], cwd, env or {}, [scratch] if scratch else [], devices)
+    return {name: expecting(expected, partial(run, argv)) for name, run in runs.items()}

@@ -8,6 +8,9 @@ inputs:
   allow:
     description: The only tool ids that may run.
     default: 1,2,3
+  draft:
+    description: If true, the loop works in the draft $JAILBIND_DRAFT, and its changes are uploaded as change.patch.
+    default: "false"
   policy:
     description: The policy's path in the repository. Empty for jailbind's embedded policy.
     default: jailbind.toml
@@ -24,7 +27,7 @@ inputs:
     description: An Ed25519 private key in PEM, from a secret. Without it, a key is made for this job.
     default: ""
   artifact:
-    description: The name to upload the log, its seal and the public key under.
+    description: The name to upload the log, its seal, the public key and the patch under.
     default: jailbind-receipts
   working-directory:
     description: The workspace.
@@ -37,6 +40,9 @@ outputs:
   receipts:
     description: The log's path.
     value: ${{ steps.prepare.outputs.folder }}/out/receipts.jsonl
+  patch:
+    description: The patch's path. The file exists only if a draft was asked for and holds a change.
+    value: ${{ steps.prepare.outputs.folder }}/out/change.patch
   policy-sha256:
     description: The digest of the policy that was in force.
     value: ${{ steps.prepare.outputs.policy-sha256 }}
@@ -49,6 +55,7 @@ runs:
       shell: bash
       working-directory: ${{ inputs.working-directory }}
       env:
+        DRAFT: ${{ inputs.draft }}
         INSTALL: ${{ inputs.install }}
         POLICY: ${{ inputs.policy }}
         POLICY_REF: ${{ inputs.policy-ref }}
@@ -63,6 +70,7 @@ runs:
         FOLDER: ${{ steps.prepare.outputs.folder }}
         LOOP: ${{ inputs.run }}
         JAILBIND_ALLOW: ${{ inputs.allow }}
+        JAILBIND_DRAFT: ${{ steps.prepare.outputs.draft }}
         JAILBIND_POLICY: ${{ steps.prepare.outputs.policy }}
         JAILBIND_RECEIPTS: ${{ steps.prepare.outputs.folder }}/out/receipts.jsonl
       run: |
@@ -71,6 +79,17 @@ runs:
         echo "::stop-commands::$token"
         trap 'printf "\n::%s::\n" "$token"' EXIT
         PATH="$FOLDER/bin:$PATH" bash -euo pipefail -c "$LOOP" 2>&1
+
+    - id: export
+      name: Export the draft as a patch, and record its digest
+      if: always() && steps.prepare.outcome == 'success'
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        FOLDER: ${{ steps.prepare.outputs.folder }}
+        DRAFT: ${{ steps.prepare.outputs.draft }}
+        POLICY: ${{ steps.prepare.outputs.policy }}
+      run: bash "$GITHUB_ACTION_PATH/export.sh"
 
     - id: seal
       name: Seal the log
@@ -104,7 +123,7 @@ runs:
 
     - name: Upload the log
       if: always() && steps.prepare.outcome == 'success'
-      uses: actions/upload-artifact@v6
+      uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
       with:
         name: ${{ inputs.artifact }}
         path: ${{ steps.prepare.outputs.folder }}/out

@@ -7,6 +7,8 @@ jailbind="$FOLDER/bin/jailbind"
 rules=(--allow "$ALLOW" --policy-sha256 "$POLICY_SHA256" --key seal.pub)
 [ "$FAIL_ON_MUTATION" = false ] || rules+=(--fail-on-mutation)
 
+[ ! -e change.patch ] || rules+=(--patch change.patch)
+
 status=0
 verdict=$("$jailbind" receipts verify receipts.jsonl "${rules[@]}" 2>&1) || status=$?
 
