@@ -71,27 +71,15 @@ class Call:
         profile = self.bound.tool.profile
         return secrecy(profile.hide, profile.reveal)
 
-    @property
-    def in_draft(self) -> bool:
-        return getattr(self.workspace, "draft", None) is not None
-
     def recorder(self) -> Recorder:
         """For the next command, or for a refusal."""
         return self._recorder.following() if self._last else self._recorder
 
-    def attempt(
-        self,
-        argv: Sequence[Text],
-        *,
-        stdin: bytes = b"",
-        stdin_fd: int | None = None,
-        git: Callable[[], Supply] | None = None,
-    ) -> Ran:
+    def attempt(self, argv: Sequence[Text], *, stdin: bytes = b"", git: Callable[[], Supply] | None = None) -> Ran:
         """Run a command, whatever its exit status. Raises Failed if it did not exit by itself."""
         spec = self.bound.spec
         confinement = _confinement(spec.confinement, str(argv[0]), git)
-        grants = spec.grants if stdin_fd is None else ()
-        with self._prepare(JailSpec(confinement, list(argv), grants, stdin, stdin_fd)) as prepared:
+        with self._prepare(JailSpec(confinement, list(argv), spec.grants, stdin)) as prepared:
             result = self.recorder().run(prepared, *self._called[:3], pin=self._called.pin, cancel=self._cancel)
             output = prepared.handle.seen and prepared.handle.seen.stdout
         self._last = result

@@ -1,19 +1,17 @@
 """The built-in tool `read`."""
 
 import os
-import time
 from collections.abc import Iterator
 
 from jailbind.cuts import PAGE_BYTES
-from jailbind.policy import paths
 from jailbind.result import Result
 from jailbind.tools import paging
-from jailbind.tools.call import Call, Failed, Ran
+from jailbind.tools.call import Call
 
 # Of a larger file, only the lines that were asked for leave the jail.
 _LARGEST_WHOLE = 4 << 20
 # git looks this far for a NUL.
-_SAMPLE_BYTES = 8000
+SAMPLE_BYTES = 8000
 # A file is read to be edited, so only a line that no person wrote is clipped.
 _LONGEST_LINE = 5000
 _MARKS = {b"\xff\xfe\0\0": "UTF-32", b"\0\0\xfe\xff": "UTF-32", b"\xff\xfe": "UTF-16", b"\xfe\xff": "UTF-16"}
@@ -34,33 +32,9 @@ def _why_not_text(start: bytes) -> str | None:
     return None
 
 
-def _run(call: Call, *command: str) -> Ran:
-    """Run a command on the file."""
-    spec, began = call.bound.spec, time.time_ns()
-    try:
-        return call.run([*command, "--", spec.argv[-1]])
-    except Failed as failed:
-        if call.in_draft or not paths.lost_a_race(spec, failed.result, began):
-            raise
-    # A grant names an inode, which a save by rename replaces. A descriptor cannot lose that race.
-    fd = paths.open_checked(spec.grants[0], call.workspace, call.secrecy)
-    try:
-        return call.accept(call.attempt(command, stdin_fd=fd))
-    finally:
-        os.close(fd)
-
-
-def _size(call: Call) -> int:
-    """Only a guide to the quickest command."""
-    try:
-        return os.path.getsize(call.bound.spec.grants[0].path)
-    except OSError:
-        return 0
-
-
-def _window(call: Call, offset: int, most: int) -> tuple[list[bytes], int]:
+def _window(call: Call, word: str, offset: int, most: int) -> tuple[list[bytes], int]:
     """These lines of a large file, and the number of all its lines."""
-    ran = _run(call, "sed", "-n", "-e", f"{offset},{offset + most - 1}p", "-e", "$=")
+    ran = call.run(["sed", "-n", "-e", f"{offset},{offset + most - 1}p", "-e", "$=", "--", word])
     *lines, count = paging.split(ran.output) or [b"0"]
     # Where the output was cut, what came before the cut is more than a page.
     return ([*lines, count], int(ran.ending.split()[-1])) if ran.ending else (lines, int(count))
@@ -78,17 +52,18 @@ def _shown(lines: list[bytes], offset: int, column: int, numbered: bool, clips: 
 
 
 def answer(call: Call) -> Result:
-    values = call.values
+    values, word = call.values, str(call.bound.spec.argv[-1])
     offset, limit, column = values["offset"], values.get("limit"), values.get("column", 1)
     # No line is shorter than its ending.
     most = min(limit or PAGE_BYTES, PAGE_BYTES)
-    is_large = _size(call) > _LARGEST_WHOLE
-    ran = _run(call, "head", "-c", str(_SAMPLE_BYTES)) if is_large else _run(call, "cat")
+    path = call.bound.spec.grants[0].path
+    is_large = os.path.isfile(path) and os.path.getsize(path) > _LARGEST_WHOLE
+    ran = call.run(["head", "-c", str(SAMPLE_BYTES), "--", word] if is_large else ["cat", "--", word])
     content = ran.output
-    if problem := _why_not_text(content[:_SAMPLE_BYTES]):
+    if problem := _why_not_text(content[:SAMPLE_BYTES]):
         raise call.unfit(problem)
     if is_large or ran.ending:
-        lines, total = _window(call, offset, most)
+        lines, total = _window(call, word, offset, most)
         content = b"".join(lines)
     elif len(values) == 2 and offset == 1 and 0 < len(content) <= PAGE_BYTES and _is_plain(content):
         return call.result(content.decode())

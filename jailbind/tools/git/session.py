@@ -116,7 +116,7 @@ class Git:
     def attempt(self, words: Sequence[str], index: bytes = b"") -> Ran:
         argv: list[Text] = ["git", *(["-C", f"./{self.folder}"] if self.folder else [])]
         argv += [f"--git-dir={self._private}", f"--work-tree={'../' * self.repository.prefix.count('/') or '.'}"]
-        argv += ["-c", "core.quotePath=false", "-c", _LFS_STORAGE, *(_IN_DRAFT if self.call.in_draft else ()), *words]
+        argv += ["-c", "core.quotePath=false", "-c", _LFS_STORAGE, *(_IN_DRAFT if self.call.workspace.draft else ()), *words]
         return self.call.attempt(
             argv, stdin=index, git=_supplier(self.call.workspace.root, self._home, bool(index), False)
         )
