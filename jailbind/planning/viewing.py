@@ -30,8 +30,11 @@ class Views:
         self._workspace = workspace
         self._copies: Copies | None = None
 
-    def open(self, spec: JailSpec, survey: Survey) -> View:
-        """A tool runs in the workspace itself wherever that is the same to it, since that costs nothing."""
+    def open(self, spec: JailSpec, survey: Survey, lasting: bool = False) -> View:
+        """A tool runs in the workspace itself wherever that is the same to it, since that costs nothing.
+
+        A `lasting` view is for a service, and must be able to follow whatever the draft comes to hold.
+        """
         draft, root, profile = self._workspace.draft, self._workspace.root, spec.confinement.profile
         # In a draft, what a tool writes to its arguments must not reach the workspace.
         if profile.workspace == "copy" or (draft and any(grant.access == "write" for grant in spec.grants)):
@@ -39,10 +42,11 @@ class Views:
         if not draft:
             return View(root)
         overlay = draft.overlay()
-        if not overlay.entries:
+        is_apart = spec.searched not in (None, ".") and not overlay.touches(spec.searched or "")
+        if (is_apart or not overlay.entries) and not lasting:
             return View(root, overlay.digest)
         if any(beneath(path, root) or beneath(root, path) for path in (*survey.facts.read, *survey.facts.write)):
-            return self._copy(spec, survey, writable=False, written=_written(overlay, survey))
+            return self._copy(spec, survey, writable=False, written=_written(overlay, survey), lasting=lasting)
         named = [grant.path[len(root) + 1 :] for grant in spec.grants]
         if not any(map(overlay.touches, named)):
             return View(root, overlay.digest)
@@ -50,7 +54,13 @@ class Views:
         return self._copy(spec, survey, writable=False, draft_only=is_own and spec.confinement.cwd == ".")
 
     def _copy(
-        self, spec: JailSpec, survey: Survey, writable: bool, written: tuple[str, ...] = (), draft_only: bool = False
+        self,
+        spec: JailSpec,
+        survey: Survey,
+        writable: bool,
+        written: tuple[str, ...] = (),
+        draft_only: bool = False,
+        lasting: bool = False,
     ) -> View:
         from jailbind.workspace.views.caches import limit
         from jailbind.workspace.views.copies import Copies, Wanted
@@ -59,8 +69,8 @@ class Views:
         profile, facts, draft = spec.confinement.profile, survey.facts, self._workspace.draft
         self._copies = self._copies or Copies(self._workspace)
         # A test's result is for one content of the draft, and a pin is too, so those calls share with no other.
-        is_alone = writable or profile.toolchains or profile.hosts or profile.ports or profile.write
-        shape, keep = _shape(profile, writable, written, draft_only)
+        is_alone = writable or lasting or profile.toolchains or profile.hosts or profile.ports or profile.write
+        shape, keep = _shape(profile, writable, written, draft_only, spec.searched is not None)
         wanted = Wanted(
             shape=shape,
             secrecy=survey.secrecy,
@@ -69,6 +79,8 @@ class Views:
             cache=os.path.dirname(facts.cache) if facts.cache else None,
             keep=keep,
             draft_only=draft_only,
+            # A built-in tool brings a git folder of its own.
+            with_git=self._workspace.root in (*facts.read, *facts.write) and not spec.confinement.git,
         )
         return self._copies.lend(wanted)
 
@@ -85,7 +97,9 @@ def _written(overlay: "Overlay", survey: Survey) -> tuple[str, ...]:
 
 
 @cache
-def _shape(profile: Profile, writable: bool, written: tuple[str, ...], draft_only: bool) -> tuple["Shape", "Keep"]:
+def _shape(
+    profile: Profile, writable: bool, written: tuple[str, ...], draft_only: bool, is_whole: bool
+) -> tuple["Shape", "Keep"]:
     from jailbind.toolchains import copy_rules
     from jailbind.workspace.patterns import matcher
     from jailbind.workspace.views import storage
@@ -102,7 +116,7 @@ def _shape(profile: Profile, writable: bool, written: tuple[str, ...], draft_onl
         is_tools_own = name in rules.mirror_own and folder.rpartition("/")[2] in rules.mirror
         return is_tools_own or is_kept(path, is_folder)
 
-    key = (writable, draft_only, profile.hide, profile.reveal, link, keep, written)
+    key = (writable, draft_only, is_whole, profile.hide, profile.reveal, link, keep, written)
     shape = Shape(
         key=storage.short_digest(ascii(key), 6),
         writable=writable,
@@ -110,6 +124,7 @@ def _shape(profile: Profile, writable: bool, written: tuple[str, ...], draft_onl
         is_dependency=lambda path: is_dependency(path, True),
         is_linked=lambda path: is_linked(path, True),
         is_kept=lambda path: is_kept(path, True),
+        is_whole=is_whole,
         written=frozenset(written),
     )
     return shape, Keep(is_wanted, EXECUTABLES in keep)
@@ -164,9 +179,12 @@ def rules_in(view: View, survey: Survey) -> list[Rule]:
     """What the profile grants of the workspace, granted in the view. Nothing that is hidden has its content there."""
     if not view.is_copy:
         return []
+    # Above the copy there are only links, which grant nothing, and git's own files.
+    above = [(os.fsencode(view.git_top), rights.READ, 0)] if view.git_top else []
     if survey.confinement.profile.workspace == "copy":
-        return [(os.fsencode(path), rights.WRITE, 0) for path in (view.root, *view.also_writable)]
+        written = [view.root, *([f"{view.git_top}/.git"] if view.git_top else [])]
+        return [*above, *((os.fsencode(path), rights.WRITE, 0) for path in written)]
     root, facts = survey.site.root, survey.facts
     paths = [root if beneath(root, path) else path for path in (*facts.read, *facts.write)]
     copied = [view.moved(path) for path in paths if beneath(path, root) and _is_copied(view, path)]
-    return [(os.fsencode(path), rights.READ, 0) for path in copied if os.path.exists(path)]
+    return [*above, *((os.fsencode(path), rights.READ, 0) for path in copied if os.path.exists(path))]

@@ -230,3 +230,43 @@ def test_a_tool_with_a_write_grant_needs_a_pin_for_the_drafts_present_content(pr
     assert ((project.root / "out/built").read_text(), pins[0].draft_sha256) == ("swapped\n", binder.draft.digest)
     change(binder, out__built="the draft's")
     assert "apply them first" in binder.dispatch("build", approver=lambda _: True).detail
+
+
+@pytest.mark.parametrize("folder", ["", "lib/own"])
+def test_every_built_in_tool_answers_as_if_the_draft_were_applied(project, folder):
+    top, project.root = project.root, project.root / folder
+    files = {"a.py": "word = 1\n", "b.py": "word = 2\n", "dir/c.py": "word = 3\n", ".env.test": "word\n"}
+    for name, text in (files | {".gitignore": "__pycache__/\n"}).items():
+        project.write(name, text)
+    for words in (["init", "-q", top], ["add", "."], ["commit", "-qm", "first"]):
+        project.git(*words)
+    for name in (".env", ".venv/pyvenv.cfg", "__pycache__/x.pyc"):
+        project.write(name, "word\n")
+    project.write(".venv/.gitignore", "*\n")
+    edits = [
+        ("edit_repo_file", {"path": "a.py", "old": "1", "new": "7"}),
+        ("write_repo_file", {"path": "new/d.py", "content": "word = 4\n"}),
+        ("move_repo_file", {"path": "dir", "to": "moved"}),
+        ("delete_repo_file", {"path": "b.py"}),
+        ("write_repo_file", {"path": ".gitignore", "content": "__pycache__/\nnew/\n"}),
+    ]
+    questions = [
+        *(("read_repo_file", {"path": path}) for path in ("a.py", "b.py", "moved/c.py", ".env")),
+        *(("list_repo_dir", {"path": path}) for path in (".", "new", "dir", ".venv")),
+        *(("search_repo", {"pattern": "word", "path": path}) for path in (".", "moved", ".venv")),
+        ("search_repo", {"pattern": "word", "include_ignored": True}),
+        ("find_repo_files", {"pattern": "**/*.py"}),
+        ("git_status", {}),
+        ("git_diff", {}),
+    ]
+
+    def answers(binder):
+        found = []
+        for edit in edits:
+            assert binder.dispatch(*edit).ok, edit
+            found += [(edit[0], question, binder.dispatch(*question).for_model()) for question in questions]
+        return found
+
+    drafted = answers(project.binder(draft="fix"))
+    for in_draft, applied in zip(drafted, answers(project.binder(approver=lambda _: True)), strict=True):
+        assert in_draft == applied

@@ -73,9 +73,23 @@ def test_git_sees_the_copy_as_its_work_tree(project, layout):
         project.git("worktree", "add", "-q", str(project.base / "other"))
         project.root = project.base / "other"
         project.write(".git", "gitdir: ../work/.git/worktrees/other\n")
-    script = "git status --short; echo b >>a.txt; git status --short; git log --format=%s; ! git add a.txt"
-    assert shell(project, script) == " M a.txt\nfirst\n"
-    assert project.git("status", "--short") == ""
+    script = "git status --short; echo b >>a.txt; git status --short; git commit -qam second; git log --format=%s"
+    for _ in range(2):
+        assert shell(project, script) == " M a.txt\nsecond\nfirst\n"
+    assert (project.git("status", "--short"), project.git("log", "--format=%s")) == ("", "first\n")
+
+
+def test_git_finds_a_monorepos_tags_from_a_subfolder(project):
+    for name, text in {".gitignore": "*.log\n", "other/b": "b", "lib/own/a": "a"}.items():
+        project.write(name, text)
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"], ["tag", "-am", "one", "v1"]):
+        project.git(*words)
+    project.root /= "lib/own"
+    script = "touch x.log; git status --short; git describe --dirty; touch c; git add c; git commit -qm c; git tag v2"
+    for _ in range(2):
+        result = project.jailed(["sh", "-ec", script + "; git tag; ! touch ../../x 2>/dev/null"], COPY)
+        assert (result.stdout, result.stderr, result.exit_code) == ("v1\nv1\nv2\n", "", 0)
+    assert project.git("tag") == "v1\n"
 
 
 FINDER = """
@@ -96,7 +110,9 @@ def test_an_editable_install_is_imported_from_the_copy(project, style):
     site = f".venv/lib/python3.{sys.version_info.minor}/site-packages"
     package = project.write("src/own/__init__.py").parent
     project.write(f"{site}/__editable___own_finder.py", FINDER % str(package))
-    project.write(f"{site}/__editable__.own.pth", str(package.parent) if style == "path" else "import __editable___own_finder")
+    project.write(
+        f"{site}/__editable__.own.pth", str(package.parent) if style == "path" else "import __editable___own_finder"
+    )
     project.write("extra/sitecustomize.py", "print('theirs')")
     code = "import os, own, sys; print(os.path.relpath(own.__file__), sys.prefix)"
     profile = 'extends = "python"\nworkspace = "copy"\nenv = { PYTHONPATH = "extra" }'

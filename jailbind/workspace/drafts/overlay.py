@@ -11,6 +11,8 @@ from typing import NamedTuple
 from jailbind.fs.change import FOLDER, State, is_file
 from jailbind.fs.paths import MOST_LINKS, beneath, real_path
 
+_GIT_FILES = (".gitignore", ".gitmodules")
+
 
 class Entry(NamedTuple):
     """One path: what the workspace had there when the draft first changed it, and what the draft has now."""
@@ -66,6 +68,15 @@ class Overlay:
     def digest(self) -> str:
         rows = [(path, entry.now, entry.mode) for path, entry in sorted(self.entries.items())]
         return hashlib.sha256(json.dumps(rows, separators=(",", ":")).encode()).hexdigest()
+
+    @cached_property
+    def outline(self) -> frozenset[tuple[str, State]]:
+        """All but the edits to files that exist anyway and that say nothing to git of other files."""
+        return frozenset(
+            (path, entry.now if path.endswith(_GIT_FILES) or not is_file(entry.now) else "file")
+            for path, entry in self.entries.items()
+            if path.endswith(_GIT_FILES) or not (is_file(entry.base) and is_file(entry.now))
+        )
 
     def blob(self, state: State) -> str:
         return f"{self._blobs}/{state}"

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Set
 
 from jailbind.fs import folders
-from jailbind.fs.files import read_small
+from jailbind.fs.files import read_small, replace_file
 from jailbind.fs.paths import ancestors, lies_under
 
 # git refuses to read these through a link.
@@ -36,18 +36,26 @@ def mirror(top: str, workspace: str, links: dict[str, set[str]], repository: str
     for folder in ancestors(os.path.dirname(workspace)):
         wanted = {name for name in links[folder] if f"{folder}/{name}" not in hidden}
         spared = {os.path.basename(way), *([".git"] if folder == repository else [])}
+        if repository and lies_under(folder, {repository}):
+            spared.update(name for name in _COPIED if _copy_file(f"{folder}/{name}", top))
         fd = os.open(top + folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            present = set(os.listdir(fd)) - spared
-            copied = set(_COPIED) if repository and lies_under(folder, {repository}) else set()
-            for name in (present - wanted) | (present & copied):
-                folders.remove_entry(name, fd)
-            for name in wanted - present - spared - copied:
-                os.symlink(f"{folder}/{name}", name, dir_fd=fd)
-            for name in copied:
-                if not os.path.islink(real := f"{folder}/{name}") and (content := read_small(real)) is not None:
-                    with open(f"{top}{real}", "xb") as file:
-                        file.write(content)
+            with os.scandir(fd) as found:
+                is_link = {entry.name: entry.is_symlink() for entry in found if entry.name not in spared}
+            for name in is_link:
+                if not (is_link[name] and name in wanted):
+                    folders.remove_entry(name, fd)
+            for name in wanted - spared:
+                if not is_link.get(name):
+                    os.symlink(f"{folder}/{name}", name, dir_fd=fd)
         finally:
             os.close(fd)
         way = folder
+
+
+def _copy_file(real: str, top: str) -> bool:
+    if os.path.islink(real) or (content := read_small(real)) is None:
+        return False
+    if os.path.islink(top + real) or read_small(top + real) != content:
+        replace_file(top + real, content)
+    return True

@@ -11,6 +11,7 @@ from jailbind.errors import JailUnavailable
 from jailbind.fs.files import read_small
 from jailbind.fs.paths import beneath
 from jailbind.workspace.drafts.overlay import Overlay
+from jailbind.workspace.git import repository as repositories
 from jailbind.workspace.secrets import Reason, Secrecy
 from jailbind.workspace.views import ancestors, making, storage
 from jailbind.workspace.views.kept import Kept
@@ -38,6 +39,8 @@ class Wanted(NamedTuple):
     keep: "Keep | None" = None
     # The copy holds the draft's own files and no others.
     draft_only: bool = False
+    # The tool may run git, and expects it to find the repository.
+    with_git: bool = False
 
 
 class Keep(NamedTuple):
@@ -114,6 +117,7 @@ class CopyView(View):
 
     def _update(self) -> None:
         workspace, wanted, slot = self._workspace, self._wanted, self._slot
+        repository = None if wanted.draft_only else repositories.find(workspace.root)
         changed: set[str] | None
         while True:
             overlay = self._overlay()
@@ -121,8 +125,9 @@ class CopyView(View):
                 mark, changed = None, set()
                 source = Source(wanted.shape, self.root, {}, set(), overlay, self._tracking)
             else:
+                is_top = bool(repository and not repository.prefix)
                 mark, changed, found = workspace.changes_since(slot.mark, wanted.secrecy)
-                source = Source(wanted.shape, self.root, found.folders, found.hidden, overlay, self._tracking)
+                source = Source(wanted.shape, self.root, found.folders, found.hidden, overlay, self._tracking, is_top)
             try:
                 slot.update(source, changed)
                 break
@@ -134,7 +139,14 @@ class CopyView(View):
         self.draft_digest = overlay.digest if workspace.draft else None
         if not wanted.draft_only:
             links = ancestors.links_for(workspace.root, wanted.granted)
-            ancestors.mirror(slot.top, workspace.root, links, None, source.hidden)
+            above = repository.top if repository and repository.prefix else None
+            ancestors.mirror(slot.top, workspace.root, links, above, source.hidden)
+        if repository and wanted.with_git:
+            from jailbind.workspace.git import private
+
+            top = slot.top + repository.top
+            private.place(repository, f"{top}/.git", top)
+            self.git_top = top if repository.prefix else None
 
     def moved(self, path: str) -> str:
         return self._slot.top + path if beneath(path, self._workspace.root) else path

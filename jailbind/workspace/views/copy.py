@@ -105,6 +105,7 @@ class Copy:
         if old and not is_swapped:
             self._remove(fd, folder, name, row)
         if origin[0] == OWN:
+            os.mkdir(name, 0o700, dir_fd=fd)
             return True
         if not maker.make(name, _PARTIAL if is_swapped else name, origin, earlier, old == (UNDONE, origin)):
             self._remove(fd, folder, name, row)

@@ -52,10 +52,10 @@ class Shape(NamedTuple):
     # What the profile wants as one link.
     is_linked: Callable[[str], bool]
     is_kept: Callable[[str], bool]
+    # Dependencies and caches are copied like all else.
+    is_whole: bool = False
     # Write grants, which must lead to the real thing.
     written: frozenset[str] = frozenset()
-    # Whether the workspace's own `.git` is replaced by a private one.
-    has_own_git: bool = False
 
 
 class Tracking(Protocol):
@@ -76,12 +76,15 @@ class Source:
         hidden: Set[str],
         overlay: Overlay,
         tracking: Tracking,
+        has_own_git: bool = False,
     ) -> None:
         self.shape = shape
         self.root = overlay.root
         self.hidden = hidden
         self.overlay = overlay
         self.tracking = tracking
+        # Whether the workspace's `.git` gives way to a private one.
+        self.has_own_git = has_own_git
         # Folders with a file that can change unannounced, through another of its names.
         self.unannounced: set[str] = set()
         self.folder_count = len(listings)
@@ -111,7 +114,7 @@ class Source:
                     found = self._workspace_origins(folder, listing, fd)
                 finally:
                     os.close(fd)
-        if folder == "" and self.shape.has_own_git:
+        if folder == "" and self.has_own_git:
             found[".git"] = (OWN,)
         for name in self.overlay.names.get(folder, ()):
             is_closed = self.real(path := join(folder, name)) in self.hidden or name in _VERSION_CONTROL
@@ -123,7 +126,8 @@ class Source:
         found: dict[str, Origin | None] = {}
         real, is_copied, lstat = self.real(folder), self._treatments[folder] == COPIED, os.lstat
         for name in listing.files:
-            if not is_copied:
+            # Environments and caches have git ignore them from within, and git reads no such file through a link.
+            if not is_copied and name != ".gitignore":
                 found[name] = (LINK, f"{real}/{name}")
                 continue
             try:
@@ -201,6 +205,8 @@ class Source:
             return MIRRORED if is_group and listing and listing.links else LINKED
         if not listing or name in _VERSION_CONTROL or shape.is_linked(path):
             return LINKED
+        if shape.is_whole:
+            return COPIED
         if name in rules.omit or "CACHEDIR.TAG" in listing.files:
             # An environment can carry the tag too.
             return MIRRORED if self._holds(path, listing, rules.link_holding) else disposable
@@ -251,6 +257,8 @@ class Source:
         # What is committed for a hidden file changes with HEAD.
         hidden = self.hidden | earlier.hidden if self.shape.writable else self.hidden ^ earlier.hidden
         found = {path[start:].rpartition("/")[0] for path in hidden if beneath(path, self.root)}
+        if self.has_own_git != earlier.has_own_git:
+            found.add("")
         if self.overlay is not earlier.overlay:
             for path, _ in self.overlay.entries.items() ^ earlier.overlay.entries.items():
                 found.update((path, *parents(path)))

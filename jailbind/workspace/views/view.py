@@ -14,8 +14,8 @@ class View:
     is_writable = False
     # The bytes that a copy takes before the tool has run.
     size = 0
-    # Folders outside `root` that belong to a writable copy.
-    also_writable: tuple[str, ...] = ()
+    # The copy of a monorepo's top, if that lies above `root` and the tool has a private git folder there.
+    git_top: str | None = None
     # Hidden files that it has all the same, because they are exactly as committed.
     fixtures: frozenset[str] = frozenset()
 
