@@ -112,6 +112,8 @@ class JailSpec(NamedTuple):
     stdin_fd: int | None = None
     # A file in scratch to bring back in the observation.
     collect: str | None = None
+    # The one path that the command looks into, if it needs even the dependencies and caches there as real files.
+    searched: str | None = None
 
     def traced(self, trace: Trace) -> "JailSpec":
         return self._replace(confinement=replace(self.confinement, trace=trace))
