@@ -59,6 +59,8 @@ class Call:
         self.values = bound.values
         self.workspace = workspace
         self.notes: list[str] = []
+        # Set once the call is known to take in ignored files, which the view of a draft otherwise only links.
+        self.searched: str | None = None
         self._prepare = prepare
         self._recorder = recorder
         self._called = called
@@ -79,7 +81,7 @@ class Call:
         """Run a command, whatever its exit status. Raises Failed if it did not exit by itself."""
         spec = self.bound.spec
         confinement = _confinement(spec.confinement, str(argv[0]), git)
-        with self._prepare(JailSpec(confinement, list(argv), spec.grants, stdin)) as prepared:
+        with self._prepare(JailSpec(confinement, list(argv), spec.grants, stdin, searched=self.searched)) as prepared:
             result = self.recorder().run(prepared, *self._called[:3], pin=self._called.pin, cancel=self._cancel)
             output = prepared.handle.seen and prepared.handle.seen.stdout
         self._last = result

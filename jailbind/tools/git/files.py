@@ -123,6 +123,7 @@ def scope(call: Call, fresh: bool = False) -> Scope:
         if (names := within(listing.names, path)) or path == ".":
             sparse = f"{listing.not_checked_out} tracked files are not in this sparse checkout"
             return Scope(names, [_IGNORED] * (names != [path]) + [sparse] * bool(listing.not_checked_out))
+    call.searched = path
     return Scope(_listed(call, path, with_ignored=True).names, [])
 
 
