@@ -7,7 +7,7 @@ from typing import Any
 
 from jailbind.audit import occasional, tracing, usage
 from jailbind.audit.baseline import Baseline, Record, floor_of
-from jailbind.audit.finding import Finding
+from jailbind.audit.explain.finding import Finding
 from jailbind.audit.subject import Subject
 from jailbind.audit.usage import Places, Receipt
 from jailbind.jail import syscalls
@@ -52,7 +52,7 @@ def _needed(granted: frozenset[str], receipts: Sequence[Receipt]) -> frozenset[s
 def _narrowed(profile: Profile, names: frozenset[str]) -> Profile:
     profile = replace(profile, syscalls=names | floor_of(names))
     # The loader refuses a network without sockets, and hosts without a network.
-    return profile if "socket" in names else replace(profile, network="none", hosts=())
+    return profile if "socket" in names else replace(profile, network="none", hosts=(), ports=())
 
 
 def _power_of_two(amount: float) -> int:
@@ -105,5 +105,5 @@ def learn(
         return Baseline(_narrowed(profile, names), record)
     kept = old.profile
     if "socket" not in kept.syscalls:
-        kept = replace(kept, network=profile.network, hosts=profile.hosts)
+        kept = replace(kept, network=profile.network, hosts=profile.hosts, ports=profile.ports)
     return Baseline(_narrowed(kept, names | kept.syscalls), record, old.remarks)

@@ -1,20 +1,20 @@
 """Reading what the audit commands are given: baselines, profiles, OCI files and logs."""
 
 import os
-import pickle
 import tomllib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from jailbind.audit import oci, surface
-from jailbind.audit.baseline import Baseline
+from jailbind.audit.baseline import Baseline, Record
 from jailbind.audit.surface import Surface
 from jailbind.errors import JailbindError
 from jailbind.fs.remembered import remembered
 from jailbind.jail import syscalls
-from jailbind.policy import sources
+from jailbind.policy import sources, stored
 from jailbind.policy.load import load_profile
-from jailbind.policy.model import Policy
+from jailbind.policy.model import Everywhere, Policy
 from jailbind.receipts.reader import Reader
 
 
@@ -34,14 +34,18 @@ def read_baseline(path: str, policy: Policy) -> Baseline:
     check_suffix(path)
     text = sources.read(path)
 
-    def build() -> Baseline:
+    def build() -> tuple[Any, dict[str, Any] | None, tuple[str, ...]]:
         # Only here, because importing cattrs would be most of what `check` adds to a call.
-        from jailbind.audit import baseline_text
+        from jailbind.audit.baseline.text import read
 
-        return baseline_text.read(path, text, load_profile(path, policy)[0])
+        # Without the policy's own patterns, which are no part of this file.
+        found = read(path, text, load_profile(path, replace(policy, everywhere=Everywhere((), ())))[0])
+        record = found.record and vars(found.record) | {"peak": dict(found.record.peak)}
+        return stored.flatten(found.profile), record, found.remarks
 
     # A profile with a parent depends on more than its own text.
-    return build() if _has_parent(text) else remembered("baseline", f"{path}\0{text}", build, pickle)
+    profile, record, remarks = build() if _has_parent(text) else remembered("baseline", f"{path}\0{text}", build)
+    return Baseline(stored.rebuild(profile), None if record is None else Record(**record), remarks)
 
 
 def counted(trace: Any) -> Iterator[str]:

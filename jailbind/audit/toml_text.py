@@ -1,45 +1,21 @@
-"""Values as TOML. Whatever a string holds, it stays on one line and inside its quotes. No I/O."""
+"""Settings as lines of TOML, laid out for a terminal or a diff. No I/O."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from jailbind.policy import templates
-
-_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+").fullmatch
-_PLACEHOLDER = re.compile(rf"\{{{templates.NAME}\}}")
-
-
-def _character(char: str) -> str:
-    if char in '"\\':
-        return f"\\{char}"
-    return char if char.isprintable() else f"\\U{ord(char):08X}"
-
-
-def value(item: Any) -> str:
-    if isinstance(item, str):
-        if '"' in item and "'" not in item and item.isprintable():
-            return f"'{item}'"
-        return f'"{"".join(map(_character, item))}"'
-    if isinstance(item, Mapping):
-        return f"{{ {', '.join(pair(key, inner) for key, inner in item.items())} }}"
-    if isinstance(item, list | tuple):
-        return f"[{', '.join(map(value, item))}]"
-    return str(item).lower()
+import tomli_w
 
 
 def pair(key: str, item: Any) -> str:
-    return f"{key if _BARE_KEY(key) else value(key)} = {value(item)}"
+    """On one line, whatever a string holds."""
+    if isinstance(item, Mapping):
+        return f"{key} = {{ {', '.join(pair(name, inner) for name, inner in item.items())} }}"
+    first, *rest = tomli_w.dumps({key: item}, indent=0).split("\n")[:-1]
+    return f"{first}{' '.join(rest[:-1]).removesuffix(',')}]" if rest else first
 
 
-def lines(key: str, item: Any) -> Iterator[str]:
+def lines(key: str, item: Any) -> list[str]:
     """A list of several has one item a line, so that a diff shows the item."""
     if isinstance(item, list | tuple) and len(item) > 1:
-        yield from (f"{key} = [", *(f"  {value(inner)}," for inner in item), "]")
-    else:
-        yield pair(key, item)
-
-
-def template(text: str) -> str:
-    """The written form of a loaded path or variable: places as placeholders, and other braces doubled."""
-    return templates.show((_PLACEHOLDER.sub(r"{\g<0>}", text),))
+        return tomli_w.dumps({key: item}, indent=2).split("\n")[:-1]
+    return [pair(key, item)]

@@ -55,7 +55,8 @@ def guard_of(path: str, root: str) -> Guard | None:
 
 
 def is_environment(folder: Folder) -> bool:
-    return any(name in folder.files or name in folder.folders for name in shipped("autorun")["environment_markers"])
+    markers = shipped("autorun")["environment_markers"]
+    return any(name in folder.files or name in folder.folders or name in folder.links for name in markers)
 
 
 def guarded_in(path: str, folder: Folder, root: str) -> dict[str, str]:

@@ -79,7 +79,11 @@ class Inspector:
         if secrets.dependencies().of(f"{folder}/"[len(self._root) + 1 :]):
             return True
         # A marker that came with the checkout could lay bare the secrets beside it.
-        return any(not self.is_tracked(marker) for marker in autorun.markers_above(folder, self._root))
+        return not all(map(self._came_with_checkout, autorun.markers_above(folder, self._root)))
+
+    def _came_with_checkout(self, marker: str) -> bool:
+        checkout = self.checkout(os.path.dirname(marker))
+        return bool(checkout and (checkout.tracks(marker) or (os.path.isdir(marker) and checkout.sample(marker))))
 
     def others_can_read(self) -> bool:
         """Whether a file that only its owner can read stands out. Under umask 077 every file is so."""

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jailbind.audit import baseline, baseline_text
+from jailbind.audit import baseline
+from jailbind.audit.baseline import text as baseline_text
 from jailbind.cli.audit import subject as audit_subject
 from jailbind.jail import syscalls
 from jailbind.jail.spec import SCRATCH, WORKSPACE, Limits, Profile
@@ -69,7 +70,6 @@ def test_any_text_stays_inside_its_value(text):
 
 
 def test_denials_are_suggested_and_never_applied(project, jb, job, out):
-    """Case F2."""
     (project.outside / "fixture").write_text("data")
     hostile = project.outside / 'a"\nwrite = ["\x1b[2J'
     hostile.write_text("data")

@@ -2,7 +2,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from jailbind.audit import overview
+from jailbind.audit.report import overview
 from jailbind.audit.tracing import full_trace
 
 HOSTILE = "\"'><script>alert(1)</script><img src=//x>\u202e"

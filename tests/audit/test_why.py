@@ -2,8 +2,9 @@ import socket
 
 import pytest
 
-from jailbind.audit.explain_paths import Surroundings, remedy_for
-from jailbind.jail.spec import WORKSPACE, Profile
+from jailbind.audit.explain.paths import Surroundings, remedy_for
+from jailbind.jail.places import WORKSPACE
+from jailbind.jail.spec import Profile
 
 
 def serious(done):
@@ -11,7 +12,6 @@ def serious(done):
 
 
 def test_only_what_was_observed_is_a_denial(project, jb, job):
-    """Case F1."""
     words = job("echo 'cat: /etc/x: Permission denied' >&2; exit 1")
     liar = jb("why", *words)
     assert liar.out == "job, under the profile own: exit status 1\nNothing was seen to be denied.\n"
@@ -25,7 +25,6 @@ def test_only_what_was_observed_is_a_denial(project, jb, job):
 
 
 def test_the_proposal_is_small_works_and_is_not_applied(project, jb, job):
-    """Case F2."""
     for name in ("a", "b"):
         (project.outside / name).write_text(name)
     script = f"cat {project.outside}/a {project.outside}/b"

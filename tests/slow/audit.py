@@ -136,7 +136,7 @@ def test_fifty_checks_of_an_unchanged_suite_pass_and_a_change_fails(repo, monkey
 
 
 def test_five_hundred_pipelines_are_learned_checked_and_explained(repo):
-    """Case D2, under each kind of tracing."""
+    """Under each kind of tracing."""
     script = 'i=0; while [ $i -lt 500 ]; do [ "$(echo a | cat | wc -l)" = 1 ] || exit 9; i=$((i+1)); done'
     command, out = ["--profile", "process", "--json", "--", "dash", "-ec", script], repo.base / "sh.toml"
     summary = json.loads(succeed(repo.cli("audit", "learn", "--out", out, *command)))

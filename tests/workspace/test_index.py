@@ -74,7 +74,8 @@ def test_a_search_that_is_kept_up_to_date_equals_a_fresh_one(project):
         except OSError:
             continue
         kept, fresh = workspace.restrictions(DEFAULT), Workspace(project.root).restrictions(DEFAULT)
-        assert (kept.withheld, kept.protected, kept.guarded) == (fresh.withheld, fresh.protected, fresh.guarded)
+        assert kept.withheld == fresh.withheld
+        assert (kept.protected, kept.guarded) == (fresh.protected, fresh.guarded)
 
 
 def test_a_new_file_costs_its_folder_and_a_dependency_folder_nothing(project, listed):

@@ -167,6 +167,7 @@ def test_the_checkout_does_not_choose_what_is_hidden(checkout):
     for name, target in {".env": "test_c.py", ".ssh": "tests", "a.key": "test_a.py", ".npmrc": "local"}.items():
         (checkout.root / name).symlink_to(target)
     checkout.write("app/pyvenv.cfg")
+    checkout.write("app/conda-meta/x")
     commit(checkout)
     for name in ("local", "app/etc/server.key"):
         checkout.write(name, "dummy")

@@ -122,8 +122,8 @@ def _starts_with(path: str, signature: bytes) -> bool:
 
 def report(args: argparse.Namespace) -> int:
     from jailbind.audit import output
-    from jailbind.audit import report as page
-    from jailbind.audit.overview import Overview
+    from jailbind.audit.report import page
+    from jailbind.audit.report.overview import Overview
     from jailbind.cli.receipts.progress import progress_line
     from jailbind.receipts.calls import read_calls
     from jailbind.receipts.reader import Reader

@@ -75,7 +75,9 @@ def run(args: argparse.Namespace) -> int:
     if not 1 <= args.runs <= _MOST_RUNS:
         raise JailbindError(f"--runs must be from 1 to {_MOST_RUNS}")
     with audit_subject.open_subject(args) as subject:
-        from jailbind.audit import baseline_text, explain, learning, output
+        from jailbind.audit import learning, output
+        from jailbind.audit.baseline import text as baseline_text
+        from jailbind.audit.explain import denials
 
         old = _earlier(args, subject)
         if args.runs > 1 and not subject.repeatable:
@@ -91,7 +93,7 @@ def run(args: argparse.Namespace) -> int:
         if not learning.is_whole(last):
             return audit_subject.give_up(last, subject, "nothing was written", args.json)
         receipts = [result.receipt for result in results]
-        findings = explain.findings(subject, receipts)
+        findings = denials.findings(subject, receipts, denials.surroundings(subject))
         learned = learning.learn(subject, receipts, findings, audit_subject.places_of(subject), old)
     output.write(args.out, baseline_text.render(learned).encode(), args.merge or args.force)
     summary = _summary(subject, receipts, learned)

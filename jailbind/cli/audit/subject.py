@@ -13,7 +13,7 @@ from jailbind.cli.render import emit_json, paint, say, shorten
 from jailbind.errors import JailbindError
 
 if TYPE_CHECKING:
-    from jailbind.audit.finding import Finding
+    from jailbind.audit.explain.finding import Finding
     from jailbind.audit.subject import Subject
     from jailbind.audit.usage import Places
     from jailbind.result import Result
@@ -111,16 +111,23 @@ def give_up(result: "Result", subject: "Subject", consequence: str, as_json: boo
     return options.exit_status(result) or options.JAIL_FAILED
 
 
+def show_finding(finding: "Finding") -> None:
+    remedy = finding.remedy
+    label = {"limit": "stopped", "hidden": "missed", "variable": "missed"}.get(finding.kind, "denied")
+    print(paint(f"{label:9} {finding.title()}", "red"))
+    doubt = "programs try this routinely, and nothing points at it" if finding.harmless else None
+    details = ("because", "; ".join(finding.evidence) * finding.likely), *(("permit", line) for line in remedy.lines)
+    for label, text in (*details, ("note", remedy.note), ("note", doubt)):
+        if text:
+            print(paint(f"  {label:7} {text}", None))
+    if remedy.warning:
+        print(paint(f"  DANGER  {remedy.warning}", "yellow"))
+
+
 def show_findings(findings: Sequence["Finding"], most: int = 50) -> None:
     serious = [finding for finding in findings if not finding.harmless]
     for finding in serious[:most]:
-        remedy = finding.remedy
-        print(paint(f"{'stopped' if finding.kind == 'limit' else 'denied':9} {finding.title()}", "red"))
-        for label, text in (*(("permit", line) for line in remedy.lines), ("note", remedy.note)):
-            if text:
-                print(paint(f"  {label:7} {text}", None))
-        if remedy.warning:
-            print(paint(f"  DANGER  {remedy.warning}", "yellow"))
+        show_finding(finding)
     harmless = findings[len(serious) :]
     for finding in harmless[:most]:
         lines = "; ".join(finding.remedy.lines)

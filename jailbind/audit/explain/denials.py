@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from jailbind.audit import explain_paths, surface
-from jailbind.audit.explain_paths import Surroundings
-from jailbind.audit.finding import Finding, Remedy
+from jailbind.audit import surface
+from jailbind.audit.explain import paths
+from jailbind.audit.explain.finding import Finding, Remedy
+from jailbind.audit.explain.paths import Surroundings
 from jailbind.audit.subject import Subject
 from jailbind.audit.usage import Receipt
 from jailbind.jail import syscalls
@@ -27,6 +28,22 @@ _PROBED = frozenset(
     """getrusage getpriority getcpu membarrier sched_getparam sched_getscheduler sched_getattr capget mbind
     get_mempolicy set_mempolicy pkey_alloc readahead name_to_handle_at""".split()
 )
+# A program that makes one of these goes on to need the others.
+_FAMILIES = [
+    names.split()
+    for names in (
+        "mlock mlock2 munlock",
+        "mlockall munlockall",
+        "pkey_alloc pkey_free pkey_mprotect",
+        "io_setup io_destroy io_submit io_cancel io_getevents io_pgetevents",
+        "inotify_init inotify_init1 inotify_add_watch inotify_rm_watch",
+        "shmget shmat shmctl shmdt",
+        "timer_create timer_settime timer_gettime timer_getoverrun timer_delete",
+        "timerfd_create timerfd_settime timerfd_gettime",
+        "epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait",
+        "landlock_create_ruleset landlock_add_rule",
+    )
+]
 _LIMITS = {"memory": "memory_mb", "cpu": "cpu_seconds", "processes": "processes", "scratch": "scratch_mb"}
 
 
@@ -58,9 +75,11 @@ def _syscall(row: Mapping[str, Any], here: Surroundings) -> Remedy:
         return Remedy(change={"syscalls": ["@children"], **more}, note="the tool can then start other programs")
     if name not in profile.syscalls:
         warning = surface.DANGERS.get(surface.group_of(name))
-        return Remedy(change={"syscalls": [name]}, warning=warning, harmless=name in _PROBED)
+        family = next((names for names in _FAMILIES if name in names), [name])
+        wanted = [member for member in family if member not in profile.syscalls]
+        return Remedy(change={"syscalls": wanted}, warning=warning, harmless=name in _PROBED)
     if row["path"]:
-        return explain_paths.remedy_for(row["path"], "write", here)
+        return paths.remedy_for(row["path"], "write", here)
     if name in targets.CALLS:
         return Remedy(note="it was aimed at a process outside the call, which no profile can permit")
     return Remedy(note="the profile grants this syscall, but no profile permits these arguments")
@@ -81,20 +100,24 @@ def _syscalls(receipts: Sequence[Receipt], here: Surroundings) -> Iterator[Findi
 
 def _paths(receipts: Sequence[Receipt], here: Surroundings) -> Iterator[Finding]:
     rows = [row for receipt in receipts for row in receipt["denied_paths"] or ()]
-    folders = Counter(map(os.path.dirname, {row["path"] for row in rows if row["access"] == "read"}))
+    wanted = {*here.profile.read, *(row["path"] for row in rows if row["access"] == "read")}
+    folders = Counter(map(os.path.dirname, wanted))
     for row in rows:
         path, access = row["path"], row["access"]
-        remedy = explain_paths.remedy_for(path, access, here, access == "read" and folders[os.path.dirname(path)] > 1)
+        remedy = paths.remedy_for(path, access, here, access == "read" and folders[os.path.dirname(path)] > 1)
         yield Finding(kind="path", action=access, target=path, processes=(row["process"],), remedy=remedy)
 
 
-def _destination(address: str, profile: Profile) -> Remedy:
+def _destination(address: str, profile: Profile, is_direct: bool) -> Remedy:
     if address.startswith("unix:"):
         return Remedy(note="no profile can reach a Unix socket outside the call", harmless=address in _NSCD)
     try:
         target = proxy_rules.parse_entry(address)
     except ValueError:
         return Remedy(note="this cannot be an entry of `hosts`")
+    if is_direct and str(target.host) in ("127.0.0.1", "::1"):
+        warning = "it is a service on this machine, and may trust whoever connects"
+        return Remedy(change={"ports": [target.port]}, warning=warning)
     if proxy_rules.Rules(profile.hosts).lists(target):
         return Remedy(note="it is in `hosts`, but the tool did not use the proxy, or the name has a private address")
     warning = "that host can receive whatever the tool can read"
@@ -117,29 +140,32 @@ def surroundings(subject: Subject) -> Surroundings:
     workspace, profile = subject.binder.workspace, subject.profile
     with workspace.lock:
         restrictions = workspace.restrictions(secrets.secrecy(profile.hide, profile.reveal))
+    by_default = [
+        f"{workspace.root}/{name}" for name, why in restrictions.withheld.items() if why is not secrets.Reason.PATTERN
+    ]
     return Surroundings(
         profile=profile,
         workspace=workspace.root,
         home=os.path.realpath(os.path.expanduser("~")),
         private=frozenset(workspace.private),
         hidden=frozenset(restrictions.hidden),
-        protected=frozenset(restrictions.protected),
+        protected=frozenset((*restrictions.protected, *restrictions.guarded)),
+        withheld=restrictions.withheld,
+        committed=frozenset(filter(workspace.committed, by_default)),
     )
 
 
-def findings(subject: Subject, receipts: Sequence[Receipt]) -> list[Finding]:
+def findings(subject: Subject, receipts: Sequence[Receipt], here: Surroundings) -> list[Finding]:
     """Each denial once, with all the processes that met it. Harmless probes come last."""
-    here = surroundings(subject)
+    direct = {row["what"] for receipt in receipts for row in receipt.get("denials") or () if row["kind"] == "connection"}
     refused = [to["address"] for receipt in receipts for to in receipt["destinations"] if not to["allowed"]]
+    remedies = {to: _destination(to, here.profile, to in direct or not here.profile.hosts) for to in refused}
     found: dict[tuple[str, str | None], Finding] = {}
     for finding in (
         *_limit(receipts[-1], subject),
         *_paths(receipts, here),
         *_syscalls(receipts, here),
-        *(
-            Finding(kind="destination", action="connect", target=to, remedy=_destination(to, here.profile))
-            for to in refused
-        ),
+        *(Finding(kind="destination", action="connect", target=to, remedy=remedy) for to, remedy in remedies.items()),
     ):
         first = found.get(key := (finding.action, finding.target), finding)
         found[key] = replace(first, processes=tuple(sorted({*first.processes, *finding.processes})))

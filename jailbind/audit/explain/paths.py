@@ -2,13 +2,14 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-from jailbind.audit import toml_text
-from jailbind.audit.finding import Remedy
-from jailbind.fs.paths import beneath
+from jailbind.audit.explain.finding import Remedy
+from jailbind.fs.paths import beneath, lies_under
 from jailbind.jail import grants
-from jailbind.jail.spec import WORKSPACE, Profile
+from jailbind.jail.places import WORKSPACE, escape
+from jailbind.jail.spec import Profile
 from jailbind.workspace import secrets
 
 _READS = ("read", "list", "execute")
@@ -27,6 +28,7 @@ _CREDENTIALS = re.compile(
     r"/\.(ssh|aws|azure|gnupg|kube|docker|config|password-store|pgpass)(/|$)|\.(pem|key|p12)$|credentials"
     r"|^/etc/(g?shadow|sudoers|ssh|ssl/private)|^(/var)?/run(/|$)"
 ).search
+_REVEALABLE = {secrets.Reason[name] for name in ("PATTERN", "NAME", "DOUBTFUL", "PRIVATE_KEY", "OWNER_ONLY")}
 _SHARED_TEMP = ("/tmp", "/var/tmp")
 _NEEDS_PIN = "the tool must then be `mutating = true`, and what it writes there outlasts the call"
 
@@ -41,18 +43,16 @@ class Surroundings:
     private: frozenset[str]
     hidden: frozenset[str]
     protected: frozenset[str]
-
-
-def _under(path: str, roots: frozenset[str]) -> bool:
-    return any(beneath(path, root) for root in roots)
+    # The workspace's hidden files by their relative paths, and those that a copy has as they were committed.
+    withheld: Mapping[str, secrets.Reason] = field(default_factory=dict)
+    committed: frozenset[str] = frozenset()
 
 
 def _grant(key: str, path: str, here: Surroundings, warning: str | None = None) -> Remedy:
     if "*" in path or not path.isprintable():
         return Remedy(note=f"this name cannot be written in a profile; add a folder above it to `{key}`")
-    if beneath(path, here.workspace):
-        path = WORKSPACE + path[len(here.workspace) :]
-    return Remedy(change={key: [toml_text.template(path)]}, warning=warning)
+    written = WORKSPACE + escape(path[len(here.workspace) :]) if beneath(path, here.workspace) else escape(path)
+    return Remedy(change={key: [written]}, warning=warning)
 
 
 def _special(path: str, reading: bool, here: Surroundings) -> Remedy:
@@ -72,16 +72,18 @@ def _special(path: str, reading: bool, here: Surroundings) -> Remedy:
 
 def _in_workspace(path: str, target: str, reading: bool, here: Surroundings) -> Remedy:
     relative = path[len(here.workspace) + 1 :]
-    if _under(path, here.hidden):
-        if not reading or secrets.enters_git(relative) or re.search(r"[*?\[]", relative) or not path.isprintable():
-            return Remedy(note="it is hidden, because it can hold a secret")
-        change = {"reveal": [f"/{relative}"]}
+    if lies_under(path, here.hidden):
+        reason = here.withheld.get(relative)
+        why = f"it is hidden, because {reason.value if reason else 'it can hold a secret'}"
+        if not reading or reason not in _REVEALABLE or not path.isprintable():
+            return Remedy(note=why)
+        change = {"reveal": ["/" + re.sub(r"[*?\[\\{]| $", r"\\\g<0>", relative)]}
         if WORKSPACE not in here.profile.read and here.profile.workspace != "copy":
             change |= _grant("read", path, here).change
-        return Remedy(change=change, warning="it is hidden as a secret, and the tool could show it to the model")
+        return Remedy(change=change, note=why, warning="the tool could show it to the model")
     if reading:
         return _grant("read", target, here)
-    if _under(path, here.protected) or any(map(secrets.is_protected_name, relative.split("/"))):
+    if lies_under(path, here.protected) or any(map(secrets.is_protected_name, relative.split("/"))):
         return Remedy(note="it is protected, so no profile lets a tool change it")
     if here.profile.workspace == "copy":
         return _grant("write", target, here, f"this is the workspace itself, not the tool's copy; {_NEEDS_PIN}")
@@ -94,13 +96,13 @@ def _in_workspace(path: str, target: str, reading: bool, here: Surroundings) -> 
 
 def _outside(path: str, target: str, reading: bool, here: Surroundings) -> Remedy:
     if not reading:
-        if _under(path, here.protected):
+        if lies_under(path, here.protected):
             return Remedy(note="jailbind runs from it or is governed by it, so no profile lets a tool change it")
         if target in _SHARED_TEMP and not here.profile.scratch:
             return Remedy(change={"scratch": True}, note="the tool then has a private $TMPDIR")
         remedy = _grant("write", target, here, _NEEDS_PIN)
         return replace(remedy, note=remedy.note or "better, have the tool write under $TMPDIR, which is private")
-    if _CREDENTIALS(path) or secrets.secrecy((), ()).hides(path):
+    if _CREDENTIALS(path) or secrets.secrecy((), ()).by_name(path):
         return _grant("read", path, here, "it can hold credentials, and the tool could show them to the model")
     if _is_wide(target, here):
         return _grant("read", target, here, "it opens everything in that folder, other programs' files included")
@@ -119,7 +121,7 @@ def remedy_for(path: str, access: str, here: Surroundings, with_siblings: bool =
     # Making and removing are rights on the folder.
     whole_folder = access in ("create", "remove") or (with_siblings and not _is_wide(folder, here))
     target = folder if whole_folder else path
-    if _under(path, here.private):
+    if lies_under(path, here.private):
         remedy = Remedy(note="these are jailbind's own files, which no profile can grant")
     elif not path.startswith("/"):
         remedy = Remedy(note="no profile can grant this")

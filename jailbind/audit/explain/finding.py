@@ -1,4 +1,4 @@
-"""One thing that the jail denied, and the change of policy that would permit it. No I/O."""
+"""One thing that the jail denied or withheld, and the change of policy that would permit it. No I/O."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -24,11 +24,14 @@ class Remedy:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    kind: Literal["path", "syscall", "destination", "limit"]
+    kind: Literal["path", "syscall", "destination", "limit", "hidden", "variable"]
     action: str
     target: str | None
     processes: tuple[str, ...] = ()
     remedy: Remedy
+    # What ties it to the failure, and whether that is enough to call it a cause.
+    evidence: tuple[str, ...] = ()
+    likely: bool = False
 
     @property
     def harmless(self) -> bool:
@@ -49,7 +52,7 @@ class Finding:
 
 
 def proposal(findings: Iterable[Finding]) -> Remedy:
-    """The changes that carry no warning, as one. It is for a person to make, and nothing here applies it."""
+    """The changes that carry no warning, as one. It is for a person to make."""
     change: dict[str, Any] = {}
     for remedy in (finding.remedy for finding in findings):
         for key, item in () if remedy.harmless or remedy.warning else remedy.change.items():

@@ -5,10 +5,9 @@ import os
 from collections.abc import Iterable, Iterator
 
 from jailbind.audit import surface
-from jailbind.audit.markup import Markup, row, table, tag
-from jailbind.audit.overview import MOST_CALLS, Overview, ToolUse
+from jailbind.audit.report.markup import Markup, row, table, tag
+from jailbind.audit.report.overview import MOST_CALLS, Overview, ToolUse
 from jailbind.jail import syscalls
-from jailbind.policy import templates
 from jailbind.receipts.calls import Call
 from jailbind.receipts.events import Refused
 
@@ -108,10 +107,10 @@ def _surface(use: ToolUse) -> Markup:
     paths = [f"{name} ({argument.access})" for name, argument in tool.parameters if argument.kind == "path"]
     unused = use.granted - use.used - syscalls.FLOOR
     facts = {
-        "runs": tag("code", tool.function or templates.show((tool.confinement.program,))),
+        "runs": tag("code", tool.function or tool.confinement.program),
         "path arguments": _codes(paths),
-        "reads": _codes(templates.show((path,)) for path in profile.read),
-        "writes": _codes(templates.show((path,)) for path in profile.write),
+        "reads": _codes(profile.read),
+        "writes": _codes(profile.write),
         "workspace": profile.workspace,
         "hosts": _codes(profile.hosts),
         "limits": _codes(f"{key}={amount}" for key, amount in vars(profile.limits).items()),
@@ -178,5 +177,5 @@ def render(overview: Overview) -> bytes:
         tag("h2", "Each tool's surface"),
         *map(_surface, overview.tools.values()),
     )
-    with open(os.path.join(os.path.dirname(__file__), "report_head.html"), "rb") as head:
+    with open(os.path.join(os.path.dirname(__file__), "head.html"), "rb") as head:
         return b"%s\n%s<body>\n%s\n</body>\n</html>\n" % (SIGNATURE, head.read(), body.encode())

@@ -16,7 +16,6 @@ from jailbind.policy.written_profile import ProfileTable
 
 # The strict loader takes no key of ours, so the record is TOML inside comments.
 _MARK = "#:"
-_TEMPLATED = ("read", "write", "system", "env")
 _HEADER = (
     "# Written by `jailbind audit learn`. It extends nothing, so it grants the syscalls listed here and no others.",
     "# Each grant keeps jailbind's conditions on its arguments.",
@@ -51,13 +50,12 @@ def _settings(profile: Profile) -> Iterator[tuple[str, Any]]:
         item, default = getattr(profile, key), getattr(blank, key)
         if key == "syscalls" or item == default:
             continue
-        spell = toml_text.template if key in _TEMPLATED else str
         if dataclasses.is_dataclass(item):
             yield key, {name: inner for name, inner in vars(item).items() if inner != getattr(default, name)}
         elif key in tables:
-            yield key, {name: spell(inner) for name, inner in item}
+            yield key, dict(item)
         elif isinstance(item, tuple | frozenset):
-            yield key, list(map(spell, item if isinstance(item, tuple) else sorted(item)))
+            yield key, item if isinstance(item, tuple) else sorted(item)
         else:
             yield key, item
 
@@ -93,7 +91,7 @@ def render(baseline: Baseline) -> str:
 
 def read(path: str, text: str, profile: Profile) -> Baseline:
     """`profile` is what the loader made of `text`."""
-    lines = text.splitlines()
+    lines = text.split("\n")
     if not any(line.startswith(_MARK) for line in lines):
         return Baseline(profile, None)
     notes = Notes(f"{path}: the lines that start with {_MARK}")
