@@ -39,7 +39,7 @@ def read_baseline(path: str, policy: Policy) -> Baseline:
         from jailbind.audit.baseline.text import read
 
         # Without the policy's own patterns, which are no part of this file.
-        found = read(path, text, load_profile(path, replace(policy, everywhere=Everywhere((), ())))[0])
+        found = read(path, text, load_profile(path, replace(policy, everywhere=Everywhere()))[0])
         record = found.record and vars(found.record) | {"peak": dict(found.record.peak)}
         return stored.flatten(found.profile), record, found.remarks
 

@@ -49,7 +49,7 @@ def _show(subject: "Subject", found: "Diagnosis", findings: list["Finding"]) -> 
     elif not findings:
         print("Nothing was seen to be denied.")
     elif not found.result.ok:
-        print("Nothing in the output points at a denial, so the cause may lie outside the jail. The first is likeliest.")
+        print("Nothing in the output points at these, so the cause may lie outside the jail. `why --fix` tries them.")
     elif all(finding.harmless for finding in findings):
         print("Only routine probes were denied.")
 

@@ -10,6 +10,7 @@ from jailbind.kernel.libc import RESOLVE_NO_SYMLINKS, open_resolved
 from jailbind.policy.model import Argument
 from jailbind.result import Result
 from jailbind.workspace.secrets import Reason, Secrecy, enters_git
+from jailbind.workspace.spelling import respelled
 from jailbind.workspace.workspace import Workspace
 
 _NAME_MAX, _PATH_MAX = 255, 4096
@@ -57,6 +58,8 @@ def resolve(name: str, text: str, argument: Argument, workspace: Workspace, secr
     root, access = workspace.root, argument.access or "read"
     named = _relative(text, workspace)
     real, found = ("", OSError()) if named is None else _look(workspace, named)
+    if named and isinstance(found, FileNotFoundError) and (spelled := respelled(root, named)) != named:
+        named, (real, found) = spelled, _look(workspace, spelled)
     # Before anything is said of what exists, so that a refusal tells nothing about the rest of the host.
     if argument.within is None:
         allowed = beneath(real, root)

@@ -7,7 +7,6 @@ from collections.abc import Collection
 
 from jailbind.workspace import patterns
 from jailbind.workspace.names import Names, shipped
-from jailbind.workspace.patterns import anchored as anchored
 
 
 class Reason(enum.Enum):
@@ -35,21 +34,6 @@ enters_git = re.compile(r"(?:\A|/)\.git(?:/|\Z)", re.IGNORECASE).search
 # once, and not tried from every position.
 _ADDED = re.compile(r"(?:[~#]|\)\d+\(|\d+|(?:ypoc|kab|pukcab|dlo|giro|evas|[a-p]ws|pmt|wen)(?=[ ._-]))[ ._-]*").match
 _SUFFIX_LIKE = frozenset(("env", "json", "yaml", "yml", "toml", "tfvars", "key", "pem"))
-
-# Until the private git folder replaces the generated pathspecs.
-NAME_GLOBS = """
-    .env .env.* .env_* .env-* .env~* *.env .envrc* .npmrc* .pypirc* .netrc* _netrc .git-credentials*
-    id_rsa* id_dsa* id_ecdsa* id_ed25519* ssh_host_*_key *.ppk
-""".split()
-
-
-def compile_globs(globs: Collection[str]) -> "_Globs":
-    return _Globs(patterns.matcher(list(globs)))
-
-
-class _Globs:
-    def __init__(self, matches: patterns.Matcher) -> None:
-        self.fullmatch = matches
 
 
 @functools.cache

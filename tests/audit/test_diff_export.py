@@ -140,7 +140,7 @@ def test_the_bpf_and_the_oci_profile_decide_alike(arch):
 
 def test_each_brokered_call_is_accounted_for(jb):
     profile = build_profile("python")[0]
-    brokered = compiler.compile_filter(surface.setting_of(profile)._replace(shm=True))["brokered"]
+    brokered = compiler.compile_filter(surface.setting_of(profile)._replace(shm=True)).brokered
     for form in export.FORMATS:
         assert {name for note in export.export(profile, form).notes for name in note.names} >= brokered
     assert (

@@ -10,7 +10,8 @@ from jailbind.audit import baseline
 from jailbind.audit.baseline import text as baseline_text
 from jailbind.cli.audit import subject as audit_subject
 from jailbind.jail import syscalls
-from jailbind.jail.spec import SCRATCH, WORKSPACE, Limits, Profile
+from jailbind.jail.places import WORKSPACE
+from jailbind.jail.spec import Limits, Profile
 from jailbind.policy.building import build_profile
 from jailbind.policy.sources import shipped_profiles
 
@@ -49,7 +50,7 @@ def test_the_rest_of_the_profile_is_kept_but_not_an_unused_network(jb, job, out)
     assert jb("audit", "learn", *words, "--out", out).status == 0
     learned = build_profile(str(out))[0]
     assert (learned.network, learned.hosts, learned.hide) == ("none", (), ("private/**",))
-    assert (dict(learned.env)["A"], learned.limits.open_files) == (f"{{braces}} {SCRATCH} ${{B}}", 99)
+    assert (dict(learned.env)["A"], learned.limits.open_files) == ("{{braces}} {scratch} ${B}", 99)
     assert learned.system == build_profile("process")[0].system
 
 
@@ -77,7 +78,7 @@ def test_denials_are_suggested_and_never_applied(project, jb, job, out):
     assert done.status == 0
     assert "exit status 1" in done.err
     for text in (done.out, out.read_text()):
-        assert f'read = ["{project.outside}"]' in text
+        assert f'read = [\\"{project.outside}\\"]' in text
         assert 'syscalls = ["sync"]' in text
         assert "\x1b" not in text
     learned = build_profile(str(out))[0]
@@ -129,13 +130,18 @@ def test_nothing_is_written_without_a_whole_run(jb, job, out):
     assert not out.exists()
 
 
-def test_a_write_is_learned_only_through_its_pin(project, jb, out):
-    words = ["audit", "learn", "write_repo_file", "path=new.txt", "content=text", "--out", out, "--json"]
-    refused = jb(*words)
-    assert (refused.status, out.exists(), (project.root / "new.txt").exists()) == (126, False, False)
+def test_a_mutating_tool_is_learned_only_through_its_pin(project, jb, job, out):
+    words = job("echo text > out/new", 'extends = "process"\nwrite = ["out"]', "mutating = true")
+    refused = jb(*(words := ["audit", "learn", *words, "--out", out, "--json"]))
+    assert (refused.status, out.exists(), (project.root / "out/new").exists()) == (126, False, False)
     assert jb("approve", refused.json()["approval"], "--yes").status == 0
     assert jb(*words).json()["syscalls"]["write"] == 1
-    assert (project.root / "new.txt").read_text() == "text"
+    assert (project.root / "out/new").read_text() == "text\n"
+
+
+def test_a_change_that_jailbind_makes_itself_is_not_made_for_an_audit(project, jb, out):
+    done = jb("audit", "learn", "write_repo_file", "path=new.txt", "content=text", "--out", out)
+    assert (done.status, "runs no program" in done.err, (project.root / "new.txt").exists()) == (2, True, False)
 
 
 def test_a_staged_tool_is_learned_and_not_the_write_that_follows(project, jb, job, out):

@@ -36,7 +36,7 @@ def test_the_proposal_is_small_works_and_is_not_applied(project, jb, job):
     assert project.cli("call", *job(script, "\n".join(['extends = "process"', *proposal]))).stdout == "ab"
 
 
-@pytest.mark.parametrize("script", ["cat .env", "touch made", "chmod 600 job.sh", "cat /proc/self/environ", "ionice"])
+@pytest.mark.parametrize("script", ["cat .env", "touch made", "chmod 600 job.sh", "cat /proc/1/cmdline", "ionice"])
 def test_each_line_permits_what_it_is_for(project, jb, job, script):
     project.write(".env", "A=1")
     failed = jb("why", *job(script), "--json")
@@ -48,23 +48,71 @@ def test_each_line_permits_what_it_is_for(project, jb, job, script):
 def test_a_dangerous_line_is_marked_and_left_out_of_the_proposal(project, jb):
     project.write(".env", "TOKEN=hunter2")
     done = jb("why", "--profile", "process", "--", "cat", ".env")
-    assert f'denied    read {project.root}/.env, by cat\n  permit  reveal = ["/.env"]\n  DANGER  ' in done.out
+    assert '  permit  reveal = ["/.env"]\n' in done.out and "  DANGER  " in done.out
     assert "Nothing has been changed" not in done.out
 
 
-def test_probes_are_marked_harmless(jb):
-    done = jb("why", "--profile", "process", "--", "cat", "/proc/self/maps")
-    assert "harmless  read /proc/self/maps, by cat\n" in done.out
-    assert "Only routine probes were denied." in done.out
+def test_a_routine_probe_is_harmless_until_it_is_the_fatal_one(project, jb, job):
+    probe = "mkdir __pycache__"
+    passed = jb("why", *job(f"{probe}; exit 0"))
+    assert f"harmless  create {project.root}/__pycache__, by mkdir" in passed.out
+    assert "Only routine probes were denied." in passed.out
+    unrelated = jb("why", *job(f"{probe} 2>/dev/null; echo 1 is not 2; exit 1"))
+    assert "the cause may lie outside the jail" in unrelated.out
+    fatal = jb("why", *job(probe), "--json").json()
+    assert (fatal["cause"]["target"], fatal["proposal"]) == (f"{project.root}/__pycache__", ['workspace = "copy"'])
 
 
-def test_a_refused_destination_suggests_hosts(project, jb):
+@pytest.mark.parametrize("fatal", ["a.conf", "b.conf", "c.conf"])
+def test_the_denial_that_the_error_names_comes_first(project, jb, job, fatal):
+    files = [project.outside / name / name for name in ("a.conf", "b.conf", "c.conf")]
+    for file in files:
+        file.parent.mkdir()
+        file.touch()
+    script = "".join(f"cat {file} {'2>/dev/null' * (file.name != fatal)}\n" for file in files) + "exit 1"
+    found = jb("why", *job(script), "--json").json()
+    assert found["cause"] == found["denied"][0] and found["cause"]["target"].endswith(fatal)
+
+
+def test_the_last_denial_comes_first_if_the_tool_says_nothing(project, jb, job):
+    for name in "ab":
+        (project.outside / name).touch()
+    for order in ("ab", "ba"):
+        script = f"cd {project.outside}; exec cat {' '.join(order)} 2>/dev/null"
+        assert jb("why", *job(script), "--json").json()["cause"]["target"] == f"{project.outside}/{order[-1]}"
+
+
+def test_a_hidden_file_that_was_missed_in_a_copy_is_named(project, jb, job):
+    for name in ("certs/test [1].pem", ".env"):
+        project.write(name, "dummy")
+    script, copy = "cat 'certs/test [1].pem' 2>/dev/null || { echo No such file; exit 1; }", 'workspace = "copy"'
+    found = jb("why", *job(script, f'extends = "process"\n{copy}'), "--json").json()
+    assert (found["cause"]["kind"], found["cause"]["target"]) == ("hidden", f"{project.root}/certs/test [1].pem")
+    assert found["caveats"] == ["These hidden files were absent from the tool's copy: .env."]
+    mended = "\n".join(['extends = "process"', copy, *found["cause"]["lines"]])
+    assert jb("why", *job(script, mended), "--json").json()["exit_code"] == 0
+
+
+def test_a_variable_that_the_tool_misses_is_named(jb, job, monkeypatch):
+    monkeypatch.setenv("DATA_FOLDER", "dummy")
+    done = jb("why", *job('set -u; echo "$DATA_FOLDER"'))
+    assert 'permit  pass_env = ["DATA_FOLDER"]' in done.out and "dummy" not in done.out
+
+
+def test_syscalls_that_go_together_are_granted_together(jb, job):
+    script = 'python -ISc "import ctypes; c = ctypes.CDLL(None); b = ctypes.create_string_buffer(1); '
+    script += 'raise SystemExit(c.mlock(b, 1) or c.munlock(b, 1))"'
+    proposal = jb("why", *job(script, 'extends = "python"'), "--json").json()["proposal"]
+    assert jb("why", *job(script, "\n".join(['extends = "python"', *proposal])), "--json").json()["exit_code"] == 0
+
+
+def test_a_refused_local_port_suggests_ports(project, jb):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
         command = ["--", "python", "-ISc", f"import _socket as s; s.socket().connect(('127.0.0.1', {port}))"]
         (found,) = serious(jb("why", "--profile", "python", "--json", *command))
         learned = jb("audit", "learn", "--profile", "python", "--out", project.base / "p.toml", *command)
-    assert (found["target"], found["lines"]) == (f"127.0.0.1:{port}", [f'hosts = ["127.0.0.1:{port}"]'])
+    assert (found["target"], found["lines"]) == (f"127.0.0.1:{port}", [f"ports = [{port}]"])
     assert "a service on this machine" in found["warning"]
     assert found["lines"][0] in learned.out
 

@@ -161,3 +161,17 @@ def test_a_workspace_that_was_renamed_is_named(project, call):
     assert binder.dispatch(*call).error is None
     project.root.rename(project.base / "moved")
     assert "the workspace work was renamed or removed" in binder.dispatch(*call).detail
+
+
+def test_a_name_that_is_retyped_leads_to_the_real_file_and_not_past_a_rule(project):
+    for name in ("cafe\u0301/notes", "cafe\u0301/.env", "re\u0301el"):
+        project.write(name, "old")
+    (project.root / "re\u0301el").write_text(KEY)
+    binder = project.binder(approver=lambda pin: True)
+    assert binder.dispatch("read_repo_file", {"path": "caf\u00e9/notes"}).stdout == "old"
+    for name in ("notes", "new"):
+        assert binder.dispatch("write_repo_file", {"path": f"caf\u00e9/{name}", "content": "new"}).ok
+    assert sorted(os.listdir(project.root / "cafe\u0301")) == [".env", "new", "notes"]
+    for name in ("caf\u00e9/.env", "r\u00e9el"):
+        assert binder.dispatch("read_repo_file", {"path": name}).error == "path_not_allowed"
+    assert len(os.listdir(project.root)) == 2

@@ -157,7 +157,8 @@ def surroundings(subject: Subject) -> Surroundings:
 
 def findings(subject: Subject, receipts: Sequence[Receipt], here: Surroundings) -> list[Finding]:
     """Each denial once, with all the processes that met it. Harmless probes come last."""
-    direct = {row["what"] for receipt in receipts for row in receipt.get("denials") or () if row["kind"] == "connection"}
+    rows = [row for receipt in receipts for row in receipt.get("denials") or ()]
+    direct = {row["what"] for row in rows if row["kind"] == "connection"}
     refused = [to["address"] for receipt in receipts for to in receipt["destinations"] if not to["allowed"]]
     remedies = {to: _destination(to, here.profile, to in direct or not here.profile.hosts) for to in refused}
     found: dict[tuple[str, str | None], Finding] = {}

@@ -46,7 +46,10 @@ def open_subject(args: argparse.Namespace) -> Iterator["Subject"]:
         from jailbind.audit.subject import Subject
 
         if args.profile is None:
-            yield Subject.of_call(binder, first, options.call_arguments(binder, first, rest))
+            subject = Subject.of_call(binder, first, options.call_arguments(binder, first, rest))
+            if subject.tool and (subject.tool.remote or not subject.tool.argv or subject.tool.writes):
+                raise JailbindError(f"{first} runs no program of its own, so there is nothing to trace")
+            yield subject
         else:
             yield Subject.of_command(binder, args.profile, args.words, 3600 if args.timeout is None else args.timeout)
 

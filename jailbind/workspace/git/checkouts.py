@@ -3,53 +3,30 @@
 import functools
 import os
 import stat
-import struct
-from collections.abc import Iterator
 
 from jailbind.fs.files import read_small
-from jailbind.fs.paths import beneath, real_path
+from jailbind.fs.paths import beneath
 from jailbind.fs.programs import Stamp, stamp
-from jailbind.workspace.git import gitdata
+from jailbind.workspace.git import indexfile, repository
 
-_LARGEST_INDEX, _LARGEST_FILE = 1 << 29, 1 << 26
-_SAMPLE = 32
-# An index entry: times, inode, mode, owner and size; the object's id; flags; the path.
-_STATUS_BYTES, _EXTENDED = 40, 0x40
-
-
-def _indexed(data: bytes, id_bytes: int) -> Iterator[bytes]:
-    """The paths in an index, as gitformat-index(5) lays them out. dulwich takes ten times as long for this."""
-    signature, version, count = struct.unpack_from(">4sII", data)
-    start, path, flags = 12, b"", _STATUS_BYTES + id_bytes
-    for _ in range(count if signature == b"DIRC" else 0):
-        at = start + flags + (4 if data[start + flags] & _EXTENDED else 2)
-        if version < 4:
-            end = data.index(0, at)
-            yield data[at:end]
-            start += (end - start + 8) & ~7
-        else:
-            dropped = data[at] & 0x7F
-            while data[at] & 0x80 and dropped < len(path):
-                at += 1
-                dropped = (dropped + 1) << 7 | data[at] & 0x7F
-            start = data.index(0, at + 1) + 1
-            yield (path := path[: len(path) - dropped][:4096] + data[at + 1 : start - 1])
+_LARGEST_FILE, _SAMPLE = 1 << 26, 32
 
 
 class Checkout:
     """One work tree, as it was when this was made. Paths are absolute. Damaged data tracks and commits nothing."""
 
-    def __init__(self, top: str, folders: list[str], is_own: bool) -> None:
-        self.top = top
-        self.folder, self.common = folders[0], folders[-1]
-        self._is_own = is_own
+    def __init__(self, found: repository.Repository) -> None:
+        self.top = found.top
+        self._repository = found
         self._contents: dict[str, tuple[bytes, int] | None] = {}
         self._samples: dict[str, list[str]] = {}
-        head = read_small(f"{self.folder}/HEAD", 4096) or b""
+        head = read_small(f"{found.own}/HEAD", 4096) or b""
         branch = os.fsdecode(head.removeprefix(b"ref:").strip().replace(b"\0", b""))
-        own = (f"{self.folder}/{name}" for name in ("index", "HEAD"))
-        shared = (f"{self.common}/{name}" for name in (branch, "packed-refs", "reftable/tables.list"))
-        self._stamps: dict[str, Stamp] = {path: stamp(path) for path in (*own, *shared)}
+        consulted = [f"{found.own}/{name}" for name in ("index", "HEAD", "reftable/tables.list")]
+        consulted += [f"{found.common}/{name}" for name in (branch, "packed-refs", "reftable/tables.list")]
+        consulted += [f"{self.top}/.git"] * (found.own != f"{self.top}/.git")
+        consulted += [repository.trust_record(self.top)] * bool(found.untrusted)
+        self._stamps: dict[str, Stamp] = {path: stamp(path) for path in consulted}
 
     def is_current(self) -> bool:
         return all(stamp(path) == seen for path, seen in self._stamps.items())
@@ -57,18 +34,14 @@ class Checkout:
     @functools.cached_property
     def tracked(self) -> frozenset[str]:
         """Relative to `top`."""
-        formats = gitdata.values(read_small(f"{self.common}/config") or b"", (b"extensions",), b"objectformat")
-        id_bytes = 32 if "sha256" in formats else 20
-        index = read_small(f"{self.folder}/index", _LARGEST_INDEX) or b""
-        try:
-            paths = list(_indexed(index, id_bytes))
-            # A split index names, by its id, a second file with most of the entries.
-            for name in os.listdir(self.folder):
-                if name.startswith("sharedindex.") and bytes.fromhex(name.partition(".")[2]) in index:
-                    paths += _indexed(read_small(f"{self.folder}/{name}", _LARGEST_INDEX) or b"", id_bytes)
-        except (OSError, IndexError, ValueError, struct.error):
-            return frozenset()
-        return frozenset(os.fsdecode(b"\0".join(paths)).split("\0"))
+        own, size = self._repository.own, repository.oid_bytes(self._repository.common)
+        indexes = [index := repository.data(own, "index") or b""]
+        # A split index names, by its id, a second file with most of the entries.
+        for name in repository.index_files(own) if b"link" in index else ():
+            if name.startswith("sharedindex.") and (shared := repository.data(own, name)) and shared[-size:] in index:
+                indexes.append(shared)
+        names = [name for content in indexes for name, _ in indexfile.entries(content, size)]
+        return frozenset(os.fsdecode(b"\0".join(names)).split("\0")) - {""}
 
     def tracks(self, path: str) -> bool:
         return path[len(self.top) + 1 :] in self.tracked
@@ -77,39 +50,50 @@ class Checkout:
         """A few of the tracked files beneath a folder, evenly spread."""
         if folder not in self._samples:
             start = f"{folder}/"[len(self.top) + 1 :]
-            names = sorted(name for name in self.tracked if name and name.startswith(start))
+            names = sorted(name for name in self.tracked if name.startswith(start))
             self._samples[folder] = [f"{self.top}/{name}" for name in names[:: len(names) // _SAMPLE + 1]]
         return self._samples[folder]
 
     def committed(self, path: str) -> tuple[bytes, int] | None:
-        """A regular file's content and mode at HEAD, if it may be handed to a tool."""
-        return self._at_head(path) if self._is_own else None
+        """A tracked regular file's content and mode at HEAD."""
+        if path not in self._contents:
+            self._contents[path] = self._read(os.fsencode(path[len(self.top) + 1 :])) if self.tracks(path) else None
+        return self._contents[path]
 
     def is_as_committed(self, path: str, fd: int | None = None) -> bool:
-        if not (found := self._at_head(path)):
+        if not (found := self.committed(path)):
             return False
         content = read_small(path if fd is None else f"/proc/self/fd/{fd}", _LARGEST_FILE)
         # git may have changed the line endings on the way out.
         return content is not None and found[0] in (content, content.replace(b"\r\n", b"\n"))
 
-    def _at_head(self, path: str) -> tuple[bytes, int] | None:
-        if path not in self._contents:
-            self._contents[path] = self._read(os.fsencode(path[len(self.top) + 1 :])) if self.tracks(path) else None
-        return self._contents[path]
+    @functools.cached_property
+    def _head(self) -> bytes:
+        from jailbind.workspace.git import refs
+
+        known = refs.read(self._repository, repository.oid_bytes(self._repository.common), lambda _: None)
+        head = known.get(b"HEAD", b"")
+        return known.get(head.removeprefix(b"ref: "), head)
 
     def _read(self, name: bytes) -> tuple[bytes, int] | None:
-        from dulwich.object_store import tree_lookup_path
-        from dulwich.objects import Commit
-        from dulwich.repo import Repo
+        from dulwich.object_format import SHA1, SHA256
+        from dulwich.object_store import DiskObjectStore, tree_lookup_path
+        from dulwich.objects import Commit, ObjectID
 
+        # dulwich would follow every pointer, and so fetch another repository's files.
+        if self._repository.untrusted:
+            return None
+        kind = SHA1 if repository.oid_bytes(self._repository.common) == SHA1.oid_length else SHA256
+        store = DiskObjectStore(self._repository.stores[0], object_format=kind)
         try:
-            with Repo(controldir=self.folder) as repository:
-                if not isinstance(head := repository[repository.head()], Commit):
-                    return None
-                mode, blob = tree_lookup_path(repository.__getitem__, head.tree, name)
-                return (repository[blob].as_raw_string(), stat.S_IMODE(mode)) if stat.S_ISREG(mode) else None
+            if not isinstance(head := store[ObjectID(self._head)], Commit):
+                return None
+            mode, blob = tree_lookup_path(store.__getitem__, head.tree, name)
+            return (store[blob].as_raw_string(), stat.S_IMODE(mode)) if stat.S_ISREG(mode) else None
         except Exception:  # dulwich has no one class for damaged data, a missing object and an unborn branch.
             return None
+        finally:
+            store.close()
 
 
 class Checkouts:
@@ -120,20 +104,12 @@ class Checkouts:
         self._known: dict[str, Checkout] = {}
 
     def at(self, top: str) -> Checkout | None:
-        """The work tree whose `.git` is in this folder."""
-        if not os.access(dot_git := f"{top}/.git", os.F_OK):
+        """The work tree whose `.git` is in this folder, if its data may be read."""
+        if not os.access(f"{top}/.git", os.F_OK):
             return None
-        folders = [dot_git] if os.path.isfile(f"{dot_git}/HEAD") else gitdata.data_folders(dot_git)
-        if not (folders := [real_path(folder) for folder in folders]):
-            return None
-        known = self._known.get(top)
-        if not (known and known.folder == folders[0] and known.is_current()):
-            known = self._known[top] = Checkout(top, folders, self._is_own(top, folders[-1]))
+        if not ((known := self._known.get(top)) and known.is_current()):
+            found = repository.find(top if beneath(top, self._workspace) else self._workspace)
+            if not found or found.top != top:
+                return None
+            known = self._known[top] = Checkout(found)
         return known
-
-    def _is_own(self, top: str, common: str) -> bool:
-        """A pointer in the workspace must not fetch another repository's files."""
-        if not beneath(top, self._workspace):
-            return True
-        homes = self._workspace, gitdata.outside_data(self._workspace) or self._workspace
-        return all(any(beneath(real_path(f"{common}/{part}"), home) for home in homes) for part in ("objects", "refs"))
