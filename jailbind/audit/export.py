@@ -27,6 +27,7 @@ _SOCKETS = tuple(
     ((0, _INT, family), (1, 0xF, kind), (2, _INT, protocol))
     for family, kind, protocol in ((1, 1, 0), (1, 5, 0), (2, 1, 0), (2, 1, 6), (10, 1, 0), (10, 1, 6))
 )
+_NO_NEW_PRIVILEGES = "Run it with no-new-privileges, or the runtime loads the filter too early to start the tool."
 _ONLY_SYSCALLS = "Only syscalls are exported. The profile's paths, hidden files, hosts, variables and limits are not."
 
 
@@ -55,6 +56,11 @@ def _instead(name: str, plain: "tuple[Condition, ...]", shm: bool) -> "tuple[tup
         return syscalls.ALWAYS, "allowed to any address, not only the call's own; use a private network namespace"
     if name in targets.CALLS or name in syscalls.SIGNALS:
         return syscalls.ALWAYS, "allowed on any of the user's processes; use a PID namespace or a user of its own"
+    if name in syscalls.PRIVATE:
+        text = "allowed on any segment or folder of the user's; use an IPC namespace, and mount only what it may list"
+        return syscalls.ALWAYS, text
+    if plain == syscalls.ALWAYS and name not in (*redirects.PATHS, "execve", "execveat"):
+        return plain, "allowed; the warden sees them only to give a call its own UDP sockets, which the export denies"
     if name == "ioctl":
         peer: Condition = ((1, _INT, redirects.TIOCGPTPEER),)
         return (*plain, peer), "TIOCGPTPEER, which the warden answers, goes to the kernel; use a private /dev/pts"
@@ -112,7 +118,7 @@ def _oci(plan: _Plan) -> Export:
         "architectures": [f"SCMP_ARCH_{plan.setting.arch.upper()}"],
         "syscalls": rules,
     }
-    return Export(f"{json.dumps(document, indent=2)}\n".encode(), plan.notes)
+    return Export(f"{json.dumps(document, indent=2)}\n".encode(), [*plan.notes, Note((), _NO_NEW_PRIVILEGES)])
 
 
 def _wrapped(prefix: str, text: str) -> list[str]:

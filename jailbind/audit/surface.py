@@ -10,12 +10,10 @@ from jailbind.jail.spec import Profile
 RISKS = ("high", "medium", "low")
 # Why granting one of a group's syscalls deserves a second look.
 DANGERS = {
-    "memfd": "a program can then be run from memory, where Landlock has no say",
-    "watch": "Landlock does not govern watches, so they show the names of files in any folder",
     "sandbox": "a filter of the tool's own can keep its denials out of the receipt",
     "aio": "it opens a large and little-used part of the kernel",
 }
-_REACHING = ("files", "metadata", "xattr", "children", "ids", "signals", "network", "probe", "rare", "other")
+_REACHING = "files metadata xattr children ids signals network memfd watch segments probe rare other".split()
 
 
 class Surface(NamedTuple):

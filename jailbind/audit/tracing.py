@@ -12,10 +12,9 @@ def full_trace(profile: Profile) -> Trace:
 
 def denial_trace(profile: Profile) -> Trace:
     """Only the calls that Landlock can deny, so that the run is as near to a plain one as it can be."""
-    from jailbind.warden.trace.paths import CALLS
+    from jailbind.warden.broker.paths import CALLS
 
-    # With rt_sigaction the tracer can keep a shell's calls from being interrupted.
-    return Trace(syscalls=profile.syscalls & {*CALLS, "rt_sigaction"}, options=frozenset({"denied-paths"}))
+    return Trace(syscalls=profile.syscalls.intersection(CALLS), options=frozenset({"denied-paths"}))
 
 
 def drift_trace(profile: Profile, known: Set[str]) -> Trace:

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 
 from jailbind.fs.files import read_small
 from jailbind.fs.listing import Folder
-from jailbind.fs.paths import ancestors, beneath, follow
+from jailbind.fs.paths import ancestors, beneath, follow, lies_under
 from jailbind.fs.programs import Stamp, stamp
 from jailbind.workspace import autorun
 from jailbind.workspace.autorun import Guard
-from jailbind.workspace.git import gitdata
+from jailbind.workspace.git import closed, gitdata
 from jailbind.workspace.index import Tree
 from jailbind.workspace.inspection import Inspector
-from jailbind.workspace.secrets import Reason, Secrecy, dependencies, is_protected_name, is_template
+from jailbind.workspace.secrets import Reason, Secrecy, dependencies, enters_git, is_protected_name, is_template
 
 
 class Pointers:
@@ -26,8 +26,6 @@ class Pointers:
     def __init__(self, root: str, trees: Sequence[Tree], secrecy: Secrecy, inspector: Inspector) -> None:
         self.hidden: dict[str, Reason] = {}
         self.protected: set[str] = set()
-        # What git is given in place of a configuration that holds credentials.
-        self.stand_ins: dict[str, bytes] = {}
         # git data under any name, which no path argument enters.
         self.git_folders: set[str] = set()
         self._root = root
@@ -38,14 +36,17 @@ class Pointers:
         self._stamps: dict[str, Stamp] = {}
         self._sources = {path: tree.folders[path] for tree in trees for path in tree.with_pointers}
         self._visited = set(self._sources)
+        # The git folders that a `.git` file leads to.
+        self._behind: set[str] = set()
+        for path, folder in self._sources.items():
+            if ".git" in folder.files:
+                self._protect_git_data(path)
         for path, folder in self._sources.items():
             if not folder.readable:
                 # It could hold anything.
                 self.hidden[path] = Reason.TOO_DEEP if folder.error == errno.ENAMETOOLONG else Reason.UNLISTABLE
             if folder.links:
                 self._follow_links(path, folder)
-            if ".git" in folder.files:
-                self._protect_git_data(path)
             if "HEAD" in folder.files and not self._came_with_checkout(f"{path}/HEAD"):
                 self._mark_git_folder(path, folder)
 
@@ -126,23 +127,24 @@ class Pointers:
 
     def _protect_git_data(self, top: str) -> None:
         for named in gitdata.data_folders(self._consult(f"{top}/.git")):
-            data = self._protect_way(named)
+            self._behind.add(data := self._protect_way(named))
             self.protected.update(gitdata.own_entries(data) if beneath(top, data) else [data])
 
     def _mark_git_folder(self, path: str, folder: Folder) -> None:
         if "objects" in folder.folders and not beneath(self._root, path):
             self.git_folders.add(path)
+        is_in_use = enters_git(self._relative(path)) or lies_under(path, self._behind)
+        if is_in_use and ("objects" in folder.folders or "objects" in folder.links or "commondir" in folder.files):
+            for name in ("packed-refs", "refs", "lfs"):
+                self._consult(f"{path}/{name}")
+            self.hidden.update(dict.fromkeys(closed.entries(path, folder), Reason.GIT_DATA))
         for name in {*folder.files, *folder.links}.intersection(gitdata.CONFIG_NAMES):
             file = self._protect_way(self._consult(f"{path}/{name}"))
             if name in folder.links:
                 self.protected.add(file)
             config = read_small(file)
-            stand_in = b"" if config is None else gitdata.without_credentials(config)
-            is_named = self._secrecy.hides(self._relative(path) + name)
-            if stand_in is not None and file not in self.hidden and not is_named and os.path.isfile(file):
+            if os.path.isfile(file) and (config is None or gitdata.without_credentials(config) is not None):
                 self.hidden[file] = Reason.GIT_CREDENTIAL
-                # Through a link, a stand-in would show parts of any file on the host.
-                self.stand_ins[file] = stand_in if name in folder.files else b""
             for named, secret in gitdata.named_files(path, config or b"").items():
                 # Also one that does not exist, or a tool could supply it.
                 self.protected.add(end := self._protect_way(self._consult(named)))

@@ -77,8 +77,8 @@ def test_denials_are_suggested_and_never_applied(project, jb, job, out):
     done = jb("audit", "learn", *job(f"sync; cat {project.outside}/*"), "--out", out)
     assert done.status == 0
     assert "exit status 1" in done.err
-    for text in (done.out, out.read_text()):
-        assert f'read = [\\"{project.outside}\\"]' in text
+    for text in (done.out, out.read_text().replace('\\"', '"')):
+        assert f'read = ["{project.outside}"]' in text
         assert 'syscalls = ["sync"]' in text
         assert "\x1b" not in text
     learned = build_profile(str(out))[0]

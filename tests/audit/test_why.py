@@ -36,7 +36,7 @@ def test_the_proposal_is_small_works_and_is_not_applied(project, jb, job):
     assert project.cli("call", *job(script, "\n".join(['extends = "process"', *proposal]))).stdout == "ab"
 
 
-@pytest.mark.parametrize("script", ["cat .env", "touch made", "chmod 600 job.sh", "cat /proc/1/cmdline", "ionice"])
+@pytest.mark.parametrize("script", ["cat .env", "touch made", "chmod 600 job.sh", "cat /sys/kernel/fscaps", "ionice"])
 def test_each_line_permits_what_it_is_for(project, jb, job, script):
     project.write(".env", "A=1")
     failed = jb("why", *job(script), "--json")

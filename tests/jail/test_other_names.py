@@ -70,8 +70,7 @@ def test_a_bare_repositorys_configuration_is_hidden_whatever_the_password(projec
     assert "bare = true" in binder.dispatch("read_repo_file", {"path": "config"}).stdout
     project.git("remote", "add", "origin", f"https://{user}@example.invalid/r")
     assert binder.dispatch("read_repo_file", {"path": "config"}).error == "path_not_allowed"
-    shown = project.jailed(["git", "config", "--file", "config", "--list"]).stdout
-    assert "core.bare=true" in shown and "u:du" not in shown
+    assert "Permission denied" in project.jailed(["cat", "config"]).stderr
 
 
 def test_a_worktree_inside_a_bare_repository_cannot_read_its_siblings(project):

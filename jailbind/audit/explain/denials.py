@@ -18,7 +18,7 @@ from jailbind.proxy import rules as proxy_rules
 from jailbind.warden.broker import targets
 from jailbind.workspace import secrets
 
-_AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK, _SOCK_STREAM, _SOCK_TYPE = 1, 2, 10, 16, 1, 0xF
+_AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK, _SOCK_STREAM, _SOCK_DGRAM, _SOCK_TYPE = 1, 2, 10, 16, 1, 2, 0xF
 # What libc's look-ups of users and hosts pass when they ask whether nscd runs.
 _NSCD_SOCKET = [_AF_UNIX, 0x80801]
 _NSCD = ("unix:/var/run/nscd/socket", "unix:/run/nscd/socket")
@@ -54,8 +54,9 @@ def _loopback(profile: Profile) -> dict[str, Any]:
 
 def _socket(args: list[int], profile: Profile) -> Remedy:
     family, kind = args
-    if family not in (_AF_UNIX, _AF_INET, _AF_INET6) or kind & _SOCK_TYPE != _SOCK_STREAM:
-        note = "a tool has only TCP and Unix stream sockets, and so no DNS; it reaches `hosts` through $https_proxy"
+    kinds = (_SOCK_STREAM,) if family == _AF_UNIX or profile.network == "loopback" else (_SOCK_STREAM, _SOCK_DGRAM)
+    if family not in (_AF_UNIX, _AF_INET, _AF_INET6) or kind & _SOCK_TYPE not in kinds:
+        note = "no profile permits this kind of socket; a tool reaches `hosts` through $https_proxy"
         return Remedy(note=note, harmless=family == _AF_NETLINK)
     note = "that gives the call its own loopback; other machines also need `hosts`"
     return Remedy(change=_loopback(profile), note=note, harmless=args == _NSCD_SOCKET)
@@ -111,6 +112,8 @@ def _paths(receipts: Sequence[Receipt], here: Surroundings) -> Iterator[Finding]
 def _destination(address: str, profile: Profile, is_direct: bool) -> Remedy:
     if address.startswith("unix:"):
         return Remedy(note="no profile can reach a Unix socket outside the call", harmless=address in _NSCD)
+    if address.startswith("udp:"):
+        return Remedy(note="UDP reaches only the call's own sockets, so there is no DNS; use $https_proxy and `hosts`")
     try:
         target = proxy_rules.parse_entry(address)
     except ValueError:

@@ -47,7 +47,7 @@ def open_subject(args: argparse.Namespace) -> Iterator["Subject"]:
 
         if args.profile is None:
             subject = Subject.of_call(binder, first, options.call_arguments(binder, first, rest))
-            if subject.tool and (subject.tool.remote or not subject.tool.argv or subject.tool.writes):
+            if subject.tool and (subject.tool.remote or subject.tool.writes):
                 raise JailbindError(f"{first} runs no program of its own, so there is nothing to trace")
             yield subject
         else:
