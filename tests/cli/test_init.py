@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,10 @@ import pytest
 from support import REPOSITORY
 
 from jailbind.cli import main
+from jailbind.policy.load import load_text
+from jailbind.policy.starter import Starter
+from jailbind.toolchains.definitions import shipped
+from jailbind.toolchains.recognise import Project, Suite
 
 DEFAULT = (REPOSITORY / "profiles/default.toml").read_text()
 
@@ -58,6 +63,106 @@ def test_the_policy_suits_the_project_and_is_trusted(project, init, files, kind,
         assert (tool.profile.write, tool.profile.hosts) == ((folder,), ())
     else:
         assert "install_dependencies" not in policy["tools"]
+
+
+UNITTEST = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): pass\n    def test_b(self): pass\n"
+NPM_TEST = '{"scripts": {"test": "echo testing"}}'
+
+
+@pytest.mark.parametrize(
+    ("files", "command"),
+    [
+        ({"manage.py": "import django", "requirements.txt": "django"}, "python manage.py test"),
+        ({"manage.py": "import django", "pytest.ini": "DJANGO_SETTINGS_MODULE = a"}, "python -m pytest"),
+        ({"test_a.py": "\ufeff" + UNITTEST.replace("\n", "\r\n")}, "python -m unittest"),
+        ({"test_a.py": UNITTEST, "requirements-dev.txt": "pytest"}, "python -m pytest"),
+        ({"test_a.py": UNITTEST + "def test_c(): pass"}, "python -m pytest"),
+        ({"deno.json": "{}", "package.json": "{}"}, "deno test"),
+        ({"bun.lock": "", "package.json": "{}"}, "bun test"),
+        ({"Gemfile": "", ".rspec": "", "package.json": "{}"}, "bundle exec rspec"),
+        ({"composer.json": "{}", "phpunit.xml.dist": ""}, "phpunit"),
+        ({"App.sln": ""}, "dotnet test"),
+        ({"package.json": "{}", ".pnp.cjs": ""}, "yarn test"),
+        ({"server/go.mod": "", "examples/package.json": NPM_TEST}, "go test ./..."),
+    ],
+)
+def test_the_embedded_policy_and_init_pick_the_projects_own_test_command(project, init, files, command):
+    for name, text in files.items():
+        project.write(name, text)
+    embedded = project.binder().check("run_unit_tests", {}).spec.argv
+    assert not any(tool.profile.write or tool.profile.hosts for tool in project.binder().policy.tools if tool.id == 3)
+    init()
+    assert " ".join(embedded).startswith(command) and project.binder().check("run_unit_tests", {}).spec.argv == embedded
+
+
+def test_every_recipe_of_every_toolchain_makes_a_policy_that_loads(project, monkeypatch):
+    for definition in shipped().values():
+        jobs = {job: getattr(definition, job) for job in ("test", "lint", "format", "install")}
+        monkeypatch.setattr(Project, "suites", lambda _, found=definition: [Suite(found)])
+        for index in range(max(map(len, jobs.values()))):
+            chosen = {job: recipes[min(index, len(recipes) - 1)] for job, recipes in jobs.items() if recipes}
+            monkeypatch.setattr(Project, "recipe", lambda _, __, job, chosen=chosen: chosen.get(job))
+            assert 3 in {tool.id for tool in load_text(None, Starter(str(project.root)).written_text()).tools}
+
+
+def test_a_project_of_no_known_kind_is_called_so(project, init):
+    project.write("main.zig")
+    assert "no kind of project was recognised" in init()["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "ran"),
+    [
+        ({}, 4),
+        ({"keyword": "A.test_b"}, 2),
+        ({"selector": "tests/test_a.py"}, 2),
+        ({"selectors": ["tests/test_a.py", "tests.test_b.A.test_a"]}, 3),
+    ],
+)
+def test_unittest_finds_the_tests_in_a_folder_that_is_no_package(project, arguments, ran):
+    for name in ("a", "b"):
+        project.write(f"tests/test_{name}.py", UNITTEST)
+    assert f"Ran {ran} tests" in project.binder().dispatch("run_unit_tests", arguments).stderr
+
+
+def test_pytest_takes_several_selectors_and_a_keyword(project):
+    for name in "abc":
+        project.write(f"test_{name}.py", "def test_one(): pass\ndef test_two(): pass")
+    arguments = {"selector": "test_a.py", "selectors": ["test_b.py"], "keyword": "not two"}
+    assert "2 passed, 2 deselected" in project.binder().dispatch("run_unit_tests", arguments).stdout
+
+
+@pytest.mark.skipif(not shutil.which("npm"), reason="not installed: npm")
+def test_each_language_of_a_repository_is_tested_and_one_failure_fails_the_call(project, init):
+    project.write("tests/test_a.py", UNITTEST + "    def test_c(self): self.fail()")
+    project.write("web/package.json", NPM_TEST)
+    project.write("$(odd)/package.json", NPM_TEST)
+    assert init()["kinds"] == ["python", "node"] and "odd" not in (project.root / "jailbind.toml").read_text()
+    binder = project.binder()
+    whole = binder.dispatch("run_unit_tests")
+    assert whole.exit_code == 1 and "Ran 3 tests" in whole.stderr and "\ntesting\n" in whole.stdout
+    assert binder.dispatch("run_node_tests").ok and binder.dispatch("run_unit_tests", {"keyword": "test_b"}).ok
+
+
+@pytest.mark.skipif(not shutil.which("ruff"), reason="not installed: ruff")
+def test_linting_reports_and_only_formatting_changes_files(project, init):
+    project.write("pyproject.toml", "[tool.ruff]\nfix = true\n")
+    source = project.write("a.py", "import  os\n")
+    assert {"lint_code": 16, "format_code": 17}.items() <= init()["tools"].items()
+    binder = project.binder(approver=lambda pin: True)
+    linted = binder.dispatch("lint_code")
+    assert linted.exit_code == 1 and "F401" in linted.stdout and source.read_text() == "import  os\n"
+    assert binder.dispatch("format_code", {"path": "a.py"}).ok and source.read_text() == "import os\n"
+
+
+def test_a_policy_that_cannot_be_written_whole_leaves_the_old_one_trusted(project, init):
+    init()
+    before = (project.root / "jailbind.toml").read_text()
+    # Without -B, Python would leave bytecode files that the limit has cut short.
+    argv = [sys.executable, "-IB", "-m", "jailbind", "init", "--force", "--kind", "go"]
+    done = project.unjailed(argv, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500)))
+    assert done.returncode and os.listdir(project.root) == ["jailbind.toml"]
+    assert (project.root / "jailbind.toml").read_text() == before and project.cli("table").returncode == 0
 
 
 def test_an_existing_policy_is_replaced_only_by_force_and_never_through_a_link(project, init):
