@@ -126,7 +126,7 @@ class Trial:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            timeout=1800,
+            timeout=900,
         )
         output = re.sub(r"\x1b\[[\d;]*m", "", done.stdout.decode(errors="replace"))
         return done.returncode, output, time.perf_counter() - began
