@@ -332,6 +332,7 @@ def test_the_base_of_the_projects_environment_is_granted_without_its_packages(pr
     private = [put(base / "lib/python3.9/site-packages/settings.py"), put(base / "bin/deploy")]
     found = find("python")
     assert all(grants(found, path) for path in needed) and not any(grants(found, path) for path in private)
+    assert found.listed == (str(base / "lib/python3.9"),)
 
 
 def test_a_model_is_told_of_an_environment_that_was_passed_over(project):

@@ -19,30 +19,31 @@ _PYTEST_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "py
 _PYTEST_SECTION = re.compile(r"^\s*\[(tool[.:])?pytest\b", re.MULTILINE)
 
 
-def _without_packages(real: str, search: Search) -> list[str]:
+def _without_packages(real: str, search: Search) -> Supply:
     """An interpreter and its standard library, without what has been installed into it."""
     prefix = prefixes.of(real)
     libraries = ("lib*/*.so", "lib*/*.so.*", "lib*/python[23]*/*", "lib*/pypy*/*", "lib*/tcl*", "lib*/tk*")
     data = ("include/python*", "share/terminfo", "share/zoneinfo", *prefixes.CERTIFICATES)
     found = prefixes.parts(prefix, search, *libraries, *data) + prefixes.managed_libraries(prefix, search)
-    return [real, *(path for path in found if not path.endswith("/site-packages"))]
+    read = (real, *(path for path in found if not path.endswith("/site-packages")))
+    return Supply(read=read, listed=tuple(prefixes.parts(prefix, search, "lib*/python[23]*", "lib*/pypy*")))
 
 
-def _base(definition: Definition, program: str, search: Search, trusted: bool) -> list[str] | None:
+def _base(definition: Definition, program: str, search: Search, trusted: bool) -> Supply | None:
     """What an interpreter needs, if `program` leads to one. A link in the workspace could lead anywhere."""
     real, prefix = real_path(program), prefixes.of(program)
     if not (_NAME.fullmatch(os.path.basename(real)) and search.matching(prefix, *definition.program.landmarks)):
         return None
     if beneath(real, search.workspace) or lies_under(real, SYSTEM):
-        return []
+        return Supply()
     if not (trusted or environments.belongs(prefix, search)):
         versions = managers.installed(definition.versions, definition.program.names, search)
         if not any(prefixes.of(path) == prefix for _, path in versions) or search.exists(f"{prefix}/conda-meta"):
             return _without_packages(real, search)
-    return prefixes.installation(prefix, search, definition.program.own)
+    return Supply(read=tuple(prefixes.installation(prefix, search, definition.program.own)))
 
 
-def _needs(definition: Definition, program: str, search: Search, trusted: bool) -> list[str] | None:
+def _needs(definition: Definition, program: str, search: Search, trusted: bool) -> Supply | None:
     """The same, with the virtual environment that `program` is in. `trusted`: the workspace did not choose it."""
     prefix = os.path.dirname(os.path.dirname(program))
     if not environments.is_virtual(prefix, search):
@@ -56,19 +57,20 @@ def _needs(definition: Definition, program: str, search: Search, trusted: bool) 
         bases += [os.path.join(folder[1].strip(), name) for name in ("python3", "python")]
     for base in bases:
         if (found := _base(definition, base, search, not beneath(real_path(prefix), search.workspace))) is not None:
-            return found + prefixes.installation(real_path(prefix), search, ("pyvenv.cfg", "lib/python[23]*"))
+            own = prefixes.installation(real_path(prefix), search, ("pyvenv.cfg", "lib/python[23]*"))
+            return resolver.merged(found, Supply(read=tuple(own)))
     return None
 
 
 def _for_script(definition: Definition, search: Search, bin_folder: str) -> Supply:
     """A script may belong to another environment than the project's, as those that pipx installs do."""
     name = search.program
-    found = [name] if "/" in name else [f"{bin_folder}/{name}", *search.on_path(name)]
-    for script in filter(search.is_program, found):
+    scripts = [name] if "/" in name else [f"{bin_folder}/{name}", *search.on_path(name)]
+    for script in filter(search.is_program, scripts):
         if not managers.is_shim(script):
             interpreter = executables.interpreter_of(script)
-            read = _needs(definition, interpreter, search, bool(search.operators(script))) if interpreter else None
-            return Supply() if read is None else Supply(read=tuple(read), programs={name: script})
+            found = _needs(definition, interpreter, search, bool(search.operators(script))) if interpreter else None
+            return Supply() if found is None else found._replace(programs={name: script})
     return Supply()
 
 
@@ -95,7 +97,9 @@ def _pytest_limit(search: Search) -> Supply:
         return Supply()
     if any(search.exists(f"{folder}/conftest.py") for folder in above):
         search.notes.append("a conftest.py above the workspace cannot be read, so pytest does not load it")
-    return Supply(leading={"PYTEST_ADDOPTS": places.parse('"--confcutdir={workspace}"')})
+    # Its cache would go beside that configuration too. TOX_ENV_DIR moves it, whether or not the cache plugin is on.
+    limit = places.parse('"--confcutdir={workspace}"')
+    return Supply(env={"TOX_ENV_DIR": places.parse("{scratch}")}, leading={"PYTEST_ADDOPTS": limit})
 
 
 def _has_editable_install(prefix: str, search: Search) -> bool:
@@ -115,21 +119,20 @@ def _startup(search: Search) -> Supply:
 
 def find(definition: Definition, search: Search) -> Supply | None:
     for program, trusted in _choose(definition, search):
-        if (read := _needs(definition, program, search, trusted)) is not None:
+        if (needed := _needs(definition, program, search, trusted)) is not None:
             break
     else:
         return None
     bin_folder = os.path.dirname(program)
     prefix, further = os.path.dirname(bin_folder), environments.further(search)
-    for other in further:
-        read += _needs(definition, f"{other}/bin/python", search, False) or []
+    others = (_needs(definition, f"{other}/bin/python", search, False) or Supply() for other in further)
     chosen = Supply(
         bins=(bin_folder,),
-        read=(*read, *prefixes.parts("/etc", search, "python3*")),
+        read=tuple(prefixes.parts("/etc", search, "python3*")),
         env={"VIRTUAL_ENV": prefix} if environments.is_virtual(prefix, search) else {},
         programs={"python": program, "python3": program},
     )
-    found = [_for_script(definition, search, bin_folder), chosen, _pytest_limit(search)]
+    found = [_for_script(definition, search, bin_folder), chosen, needed, *others, _pytest_limit(search)]
     if any(_has_editable_install(each, search) for each in (prefix, *further)):
         found.append(_startup(search))
     return resolver.merged(*found)
