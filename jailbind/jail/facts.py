@@ -18,6 +18,8 @@ class Supply(NamedTuple):
     bins: tuple[Text, ...] = ()
     # Granted read-only with no search for secrets: never a folder that holds credentials.
     read: tuple[str, ...] = ()
+    # Folders whose names can be listed, at any depth. No file in them opens by this.
+    listed: tuple[str, ...] = ()
     # Folders of jailbind's own making. They lie among its hidden files, and are granted all the same.
     support: tuple[str, ...] = ()
     write: tuple[str, ...] = ()

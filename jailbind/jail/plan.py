@@ -77,6 +77,7 @@ def _rules(profile: Profile, facts: Facts) -> dict[str, int]:
     if profile.proc or profile.list_proc:
         rules["/proc"] = rights.READ if profile.proc else rights.READ_DIR
     for supply in facts.supplies:
+        rules.update({folder: rules.get(folder, 0) | rights.READ_DIR for folder in supply.listed})
         rules.update(dict.fromkeys(supply.support, rights.READ))
         rules.update(dict.fromkeys(supply.write, rights.WRITE))
     if facts.cache:
