@@ -27,6 +27,7 @@ _ENDINGS = {
     "setup_failed": "the tool could not be started",
     "lost": "the tool's supervisor died",
 }
+_MISSED = r"(?i)permission|EACCES|not ?found|cannot find|no module|ImportError|no such"
 _ESCAPED = "a backslash was put before each line of the output that looks like one of jailbind's own notes"
 
 
@@ -88,13 +89,27 @@ class Result:
             return f"the tool passed its {self.receipt.get('limit')} limit"
         return self.outcome and f"{self.outcome}: {_ENDINGS[self.outcome]}"
 
+    def _denied(self, kind: str) -> list[dict[str, Any]]:
+        """The latest first, since it is the likeliest cause."""
+        return [row for row in reversed(self.receipt.get("denials") or ()) if row["kind"] == kind]
+
+    def _could_matter(self, row: dict[str, Any]) -> bool:
+        """Runtimes shrug off some denials in every run. To name those would excuse code that is simply wrong."""
+        if row["access"] == "list":
+            # They list each folder on a search path, which matters only if something was then missed.
+            return re.search(_MISSED, self.stdout + self.stderr) is not None
+        return "/__pycache__" not in row["what"]
+
     def _denials(self) -> Iterator[str]:
-        receipt = self.receipt
-        if addresses := [to["address"] for to in receipt.get("destinations") or () if not to["allowed"]]:
+        # The proxy's refusals are among the destinations alone.
+        refused = [to["address"] for to in self.receipt.get("destinations") or () if not to["allowed"]]
+        if addresses := dict.fromkeys([*(row["what"] for row in self._denied("connection")), *refused]):
             yield f"connecting to {few(addresses, 5)}"
-        if paths := receipt.get("denied_paths"):
-            yield few(dict.fromkeys(f"{denied['access']} of {denied['path'][:200]}" for denied in paths), 5)
-        if syscalls := receipt.get("denied_syscalls"):
+        rows = filter(self._could_matter, self._denied("path"))
+        if paths := dict.fromkeys(f"{row['what'][:200]} ({row['access']})" for row in rows):
+            yield few(paths, 5)
+        counted = self.receipt.get("denied_syscalls") if self.receipt.get("denials") is None else None
+        if syscalls := dict.fromkeys(counted or (row["what"] for row in self._denied("syscall"))):
             yield f"the system call{'s' * (len(syscalls) > 1)} {few(syscalls, 5)}"
 
     def all_notes(self) -> list[str]:
@@ -104,6 +119,8 @@ class Result:
             notes.append(f"withheld as secret, so the content was not read: {few(self.withheld)}")
         if self.outcome and not (self.ok or self.error) and (denied := "; ".join(self._denials())):
             notes.append(f"the jail denied {denied}. If that caused the failure, the code may be correct")
+        if self._denied("check"):
+            notes.append("AddressSanitizer ran without its leak check, which cannot work in the jail")
         return [printable(note) for note in notes]
 
     def for_model(self) -> str:

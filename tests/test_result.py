@@ -1,14 +1,20 @@
 """What a model is shown of a result, and how a cut text is recognised."""
 
+import socket
+
 import pytest
 
 from jailbind.cuts import PAGE_BYTES, holds_cut_notice, loss_by_writing, omitted
 from jailbind.result import Result
 
+PYTHON = 'extends = "python"'
 DENIED = {
     "destinations": [{"address": "127.0.0.1:5432", "allowed": False}, {"address": "127.0.0.1:80", "allowed": True}],
-    "denied_paths": [{"path": "/etc/shadow", "access": "read"}],
-    "denied_syscalls": {"mount": 2},
+    "denials": [
+        {"kind": "path", "what": "/etc/shadow", "access": "read"},
+        {"kind": "syscall", "what": "mount", "access": None},
+        {"kind": "absent", "what": "setup.cfg", "access": "read"},
+    ],
 }
 
 
@@ -51,6 +57,18 @@ def test_denials_are_told_only_when_the_call_failed():
     assert ran(0, DENIED, stdout="fine").for_model() == "fine"
     note = ran(1, DENIED).for_model().splitlines()[-1]
     assert all(word in note for word in ("jail", "127.0.0.1:5432", "/etc/shadow", "mount")) and ":80" not in note
+    assert "setup.cfg" not in note
+
+
+def test_a_real_refusal_is_told_from_an_ordinary_one(project):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        script = ["python", "-c", f"import socket; socket.create_connection(('127.0.0.1', {port}))"]
+        assert project.unjailed(script).returncode == 0
+        assert f"the jail denied connecting to 127.0.0.1:{port}" in project.jailed(script, PYTHON).for_model()
+    secret = project.write(project.outside / "file")
+    assert f"the jail denied {secret} (read)" in project.jailed(["cat", secret]).for_model()
+    assert "jail denied" not in project.jailed(["python", "-c", "assert 0"], PYTHON).for_model()
 
 
 @pytest.mark.parametrize("notice", ["[... 12 bytes omitted ...]", omitted(5), "[jailbind: lines 1 to 9 of 20; go on]"])

@@ -85,6 +85,8 @@ def for_tool(root: str, home: str, *, in_copy: bool, is_pinned: bool) -> Supply:
         return supply._replace(bins=(folder,), provide=(lambda: mirror(folder, {"git": Link(git)}),))
     script = _LAUNCHER.format(top=shlex.quote(found.top), data=shlex.quote(data), git=shlex.quote(git))
     launcher: Tree = {"git": File(os.fsencode(script), mode=0o700)}
+    # Now already, or the search for the tool's program would pass over it.
+    mirror(folder, launcher)
     return supply._replace(
         bins=(folder,),
         # Read-only, like the real one: a commit that went nowhere must not look like a success.
