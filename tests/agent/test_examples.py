@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import tomllib
 
 import pytest
 from agent.scripted import chat, messages, responses, verdicts
@@ -11,10 +10,10 @@ from mcp import Client, StdioServerParameters
 from test_docs import examples
 
 READ = ("read_repo_file", {"path": "README.md"})
-LOOPS = list(zip(examples("agents.md", "python"), (chat, responses, messages), strict=True))
+LOOPS = list(zip(examples("agents.md", "python"), (responses, messages, chat), strict=True))
 
 
-@pytest.mark.parametrize(("example", "form"), LOOPS, ids=["chat", "responses", "anthropic"])
+@pytest.mark.parametrize(("example", "form"), LOOPS, ids=["responses", "anthropic", "chat"])
 def test_loops(repo, model, monkeypatch, example, form):
     server = model(form(READ), form(text="It says hello."), form(("bash", {})))
     settings = {"OPENAI_BASE_URL": server.url, "ANTHROPIC_BASE_URL": server.origin}
@@ -33,9 +32,8 @@ def test_loops(repo, model, monkeypatch, example, form):
 
 
 def test_client_configurations(repo):
-    claude, cursor, permissions = map(json.loads, examples("agents.md", "json"))
-    (codex,) = map(tomllib.loads, examples("agents.md", "toml"))
-    assert "Shell(*)" in permissions["permissions"]["deny"] and codex["features"]["shell_tool"] is False
+    cursor, permissions = map(json.loads, examples("agents.md", "json"))
+    assert "Shell(*)" in permissions["permissions"]["deny"]
 
     async def read(entry):
         words = [word.replace("${workspaceFolder}", str(repo.root)) for word in entry["args"]]
@@ -43,13 +41,12 @@ def test_client_configurations(repo):
         async with Client(server) as client:
             return (await client.call_tool(*READ)).content[0].text
 
-    for servers in (claude["mcpServers"], cursor["mcpServers"], codex["mcp_servers"]):
-        assert asyncio.run(read(servers["jailbind"])) == "hello\n"
+    assert asyncio.run(read(cursor["mcpServers"]["jailbind"])) == "hello\n"
 
 
 def test_plan_and_agent(repo, model):
     plan = json.dumps({"calls": [{"intent": READ[0], "args": READ[1]}]})
-    server = model(chat(text=plan), chat(READ), chat(text="It says hello."))
+    server = model(chat(READ), chat(text="It says hello."), chat(text=plan))
     script = "".join(examples("agents.md", "sh")).replace("http://127.0.0.1:8080/v1", server.url)
     done = repo.unjailed(["bash", "-ec", f"{script}jailbind receipts show --json > ../shown"], input="")
     assert done.returncode == 0, done.stderr
