@@ -79,6 +79,7 @@ class Views:
             cache=os.path.dirname(facts.cache) if facts.cache else None,
             keep=keep,
             draft_only=draft_only,
+            surveyed=None if survey.outside is None else survey.restrictions,
             # A built-in tool brings a git folder of its own.
             with_git=self._workspace.root in (*facts.read, *facts.write) and not spec.confinement.git,
         )

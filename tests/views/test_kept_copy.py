@@ -88,9 +88,9 @@ def test_a_call_looks_only_at_folders_that_changed_on_either_side(project, binde
         project.write(f"many/{number}/f")
     for _ in range(3):
         run(binder, "true")
-    compared, inspected, origins, changed = [], [], source.Source.origins, slot.Copy._changed_files
+    compared, inspected, origins, changed = [], [], source.Source.origins, slot.Copy._is_as_left
     monkeypatch.setattr(source.Source, "origins", lambda *args: compared.append(args[1]) or origins(*args))
-    monkeypatch.setattr(slot.Copy, "_changed_files", lambda *args: inspected.append(args[2]) or changed(*args))
+    monkeypatch.setattr(slot.Copy, "_is_as_left", lambda *args: inspected.append(args[1]) or changed(*args))
     project.write("many/7/f", "hers")
     assert run(binder, "sh", "-c", "cat many/7/f; touch many/9/litter") == "hers"
     assert set(compared) == {"", "many", "many/7"} and set(inspected) == {"many/7", "many/9"}

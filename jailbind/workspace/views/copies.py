@@ -23,6 +23,7 @@ from jailbind.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from jailbind.fs.change import Change
+    from jailbind.workspace.restrictions import Restrictions
 
 
 class Wanted(NamedTuple):
@@ -41,6 +42,8 @@ class Wanted(NamedTuple):
     draft_only: bool = False
     # The tool may run git, and expects it to find the repository.
     with_git: bool = False
+    # The search of the whole workspace that has just been made, if one has.
+    surveyed: "Restrictions | None" = None
 
 
 class Keep(NamedTuple):
@@ -110,6 +113,7 @@ class CopyView(View):
         if self._kept.restored:
             making.settle(self._since)
         hold.share()
+        self._wanted = wanted._replace(surveyed=None)
 
     def _overlay(self) -> Overlay:
         draft, earlier = self._workspace.draft, self._slot.source
@@ -126,7 +130,11 @@ class CopyView(View):
                 source = Source(wanted.shape, self.root, {}, set(), overlay, self._tracking)
             else:
                 is_top = bool(repository and not repository.prefix)
-                mark, changed, found = workspace.changes_since(slot.mark, wanted.secrecy)
+                if wanted.surveyed and slot.source is None:
+                    # Asking again would have the index start its watches, which a single call cannot repay.
+                    mark, changed, found = None, None, wanted.surveyed
+                else:
+                    mark, changed, found = workspace.changes_since(slot.mark, wanted.secrecy)
                 source = Source(wanted.shape, self.root, found.folders, found.hidden, overlay, self._tracking, is_top)
             try:
                 slot.update(source, changed)

@@ -4,7 +4,7 @@ import contextlib
 import heapq
 import os
 import stat
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from typing import NamedTuple
 
 from jailbind.fs import folders
@@ -149,7 +149,7 @@ class Copy:
         return found
 
     def differences(
-        self, suspect: Iterable[str], distrusted: Container[tuple[str, str]] = ()
+        self, suspect: Iterable[str], distrusted: Collection[tuple[str, str]] = ()
     ) -> tuple[list[Difference], list[str]]:
         """What differs in these folders, and the folders whose own state does. `distrusted` entries count as changed.
 
@@ -157,8 +157,11 @@ class Copy:
         """
         found: list[Difference] = []
         touched, gone = [], set[str]()
+        doubted = {folder for folder, _ in distrusted}
         for folder in sorted(suspect):
             if not (row := self.ledger.rows.get(folder)) or (gone and not gone.isdisjoint((folder, *parents(folder)))):
+                continue
+            if folder not in doubted and self._is_as_left(folder, row):
                 continue
             with self.opened(folder) as fd:
                 start = len(found)
@@ -168,6 +171,23 @@ class Copy:
                     found += self._changed_names(fd, folder, row)
                 gone.update(each.path for each in found[start:])
         return found, touched
+
+    def _is_as_left(self, folder: str, row: Row) -> bool:
+        """The quick way, for the many folders that a tool has not touched."""
+        try:
+            fd = os.open(f"{self.root}/{folder}", os.O_PATH | os.O_DIRECTORY)
+        except OSError:
+            return False
+        try:
+            for name, stamp in row.stamps.items():
+                status = os.lstat(name or ".", dir_fd=fd)
+                if status.st_ctime_ns != stamp[1] or status.st_ino != stamp[0] or status.st_size != stamp[2]:
+                    return False
+        except OSError:
+            return False
+        finally:
+            os.close(fd)
+        return True
 
     def _changed_files(
         self, fd: int, folder: str, row: Row, distrusted: Container[tuple[str, str]]

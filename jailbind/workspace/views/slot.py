@@ -9,7 +9,7 @@ import fcntl
 import functools
 import os
 import time
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from jailbind.fs import folders
@@ -215,7 +215,7 @@ class Slot:
         seen = self._watch.seen() if self._watch else None
         return set(self._entries(self.ledger.rows)) if seen is None else set(seen)
 
-    def _undo(self, suspects: Iterable[str], distrusted: Container[tuple[str, str]] = ()) -> None:
+    def _undo(self, suspects: Iterable[str], distrusted: Collection[tuple[str, str]] = ()) -> None:
         self._stale |= self.copy.undo(*self.copy.differences(suspects, distrusted))
 
     def take_back(self, running: bool = False, spare: Callable[[list[Difference]], None] | None = None) -> None:

@@ -218,13 +218,12 @@ class Source:
         return COPIED
 
     def _holds(self, path: str, listing: Folder, signs: tuple[str, ...]) -> bool:
-        for wanted, beneath_any, entry in _parsed(signs):
-            if wanted and path.rpartition("/")[2] != wanted:
-                continue
-            real = self.real(path)
+        by_name, real = _parsed(signs), self.real(path)
+        for entries, beneath_any in (*by_name.get("", ()), *by_name.get(path.rpartition("/")[2], ())):
             places = [self._listings.get(f"{real}/{name}") for name in listing.folders] if beneath_any else [listing]
-            if any(place and (entry in place.files or entry in place.folders) for place in places):
-                return True
+            for place in filter(None, places):
+                if not (place.files.keys().isdisjoint(entries) and place.folders.keys().isdisjoint(entries)):
+                    return True
         return False
 
     def _is_tracked(self, path: str) -> bool:
@@ -266,7 +265,9 @@ class Source:
 
 
 @functools.cache
-def _parsed(signs: tuple[str, ...]) -> list[tuple[str, bool, str]]:
-    """Each of "ENTRY", "FOLDER:ENTRY" and "FOLDER:*/ENTRY" as the folder's name, the star and the entry."""
-    parts = (sign.rpartition(":") for sign in signs)
-    return [(folder, entry.startswith("*/"), entry.removeprefix("*/")) for folder, _, entry in parts]
+def _parsed(signs: tuple[str, ...]) -> dict[str, list[tuple[set[str], bool]]]:
+    """Signs are "ENTRY", "FOLDER:ENTRY" or "FOLDER:*/ENTRY". By folder: the entries, without the star and with it."""
+    found: dict[tuple[str, bool], set[str]] = {}
+    for folder, _, entry in (sign.rpartition(":") for sign in signs):
+        found.setdefault((folder, entry.startswith("*/")), set()).add(entry.removeprefix("*/"))
+    return {name: [(found[key], key[1]) for key in found if key[0] == name] for name, _ in found}
