@@ -1,6 +1,6 @@
 """The messages between the agent's process, the keeper and the wardens. No tool holds an end of a link.
 
-    agent  -> keeper   ForkWarden, GuardFolder
+    agent  -> keeper   ForkWarden
     keeper -> agent    Host
     agent  -> warden   Request, then Go, then any number of Ask
     warden -> agent    any number of Chunk and Progress, then Report
@@ -34,6 +34,9 @@ DATAGRAM_DESCRIPTORS, NETLINK_DESCRIPTORS = SENDING_DESCRIPTORS[:-16], SENDING_D
 SCRATCH = "\0scratch\0"
 PROXY = "\0proxy\0"
 
+# The last argument of a program that is started ahead and takes a file.
+HANDED_FILE = b"/proc/self/fd/0"
+
 
 class Host(NamedTuple):
     """What the keeper found by trying. With a `problem`, no tool can run."""
@@ -49,6 +52,8 @@ class Host(NamedTuple):
     waiting_processes: bool = False
     # What keeps a signal from failing a notified call with EINTR: "kernel", "ptrace", or nothing.
     signals: str | None = None
+    # Whether the warden may trace its children, and so surely may read their memory.
+    traces: bool = False
 
 
 class Filter(NamedTuple):
@@ -87,6 +92,8 @@ class Plan(NamedTuple):
     # Whether the program may be started before its call. Only for one whose command holds no model text, and
     # which reads nothing in the workspace until its stdin has ended.
     start_ahead: bool = False
+    # The last argument names a file that the program has no grant for. It gets the call's stdin in its place.
+    takes_file: bool = False
     # Whether the warden sees each call on a path, and so can serve the call's own /proc entries, /etc and /tmp.
     every_open: bool = False
     # Resolved paths in which the warden serves nothing of that kind.
@@ -101,8 +108,6 @@ class Job(NamedTuple):
     stdin: bytes = b""
     # Whether output is passed on as it comes.
     live: bool = False
-    # A file in scratch to bring back in the observation.
-    collect: str | None = None
     # What the copy held before the call, which does not count against the scratch limit.
     copy_bytes: int = 0
     # What to fill in for places other than scratch.
@@ -149,7 +154,6 @@ class Observation(NamedTuple):
     programs: list[str] | None = None
     destinations: list[dict[str, Any]] | None = None
     trace: Mapping[str, Any] | None = None
-    collected: bytes | None = None
     # What the jail refused, in the order in which each last happened.
     denials: list[dict[str, Any]] | None = None
     # Where a service listens in place of its port.
@@ -158,12 +162,6 @@ class Observation(NamedTuple):
 
 class ForkWarden(NamedTuple):
     """Start a warden on the link that comes with this message."""
-
-
-class GuardFolder(NamedTuple):
-    """Empty this folder when the agent has gone, unless another process holds its lock."""
-
-    path: str
 
 
 class Request(NamedTuple):
@@ -180,7 +178,7 @@ class Request(NamedTuple):
 class Go(NamedTuple):
     """The `started` receipt is written, so the tool may run."""
 
-    # For a program that was started ahead.
+    # For a program that was started ahead. If it takes a file, that comes with this message instead.
     stdin: bytes = b""
 
 
@@ -232,7 +230,7 @@ class Listener(NamedTuple):
 
 _KINDS: tuple[Any, ...] = (
     *(Host, Filter, Plan, Job, Output, Observation),
-    *(ForkWarden, GuardFolder, Request, Go, Ask, Chunk, Progress, Report, Watch, Unwatch, Exceeded, Listener),
+    *(ForkWarden, Request, Go, Ask, Chunk, Progress, Report, Watch, Unwatch, Exceeded, Listener),
 )
 _NUMBERS = {kind: number for number, kind in enumerate(_KINDS)}
 _CHUNK = 1 << 16

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Self
 
 from jailbind.jail.pool import Pool, WardenLink
-from jailbind.protocol import Ask, Chunk, Go, Handlers, Job, Observation, Plan, Progress, Report, Request
+from jailbind.protocol import HANDED_FILE, Ask, Chunk, Go, Handlers, Job, Observation, Plan, Progress, Report, Request
 
 # Called with 1 for stdout or 2 for stderr, and the bytes as they come.
 OnOutput = Callable[[int, bytes], object]
@@ -60,6 +60,7 @@ class Handle:
         self._reusable = True
         self._closed = False
         self._go = Go()
+        self._file: list[int] = []
         # The launch to start ahead when this one has ended.
         self._next: tuple[object, Plan, Job] | None = None
         self._hearing = RLock()
@@ -69,28 +70,32 @@ class Handle:
     ) -> None:
         """Let the warden finish the jail while the receipt is written. Nothing of the job is used before `go`.
 
-        The warden gets copies of the descriptors. Output that goes to `stdout_fd` is not observed.
+        The warden gets copies of the descriptors; keep them open until `go`.
+        Output that goes to `stdout_fd` is not observed.
         """
         passed = {name: fd for name, fd in dict(others, stdin=stdin_fd, stdout=stdout_fd).items() if fd is not None}
-        if plan.start_ahead and not passed:
-            self._next = self._tool, plan, job._replace(stdin=b"", ahead=True)
+        if plan.takes_file:
+            job = job._replace(argv=[*job.argv[:-1], HANDED_FILE if plan.start_ahead else b"-"])
+            if plan.start_ahead:
+                self._file = [passed.pop("stdin")]
+        if self._file or (plan.start_ahead and not (passed or job.rules)):
+            self._go, job = Go(job.stdin), job._replace(stdin=b"", ahead=True)
+            self._next = self._tool, plan, job
         self.sent, self._reusable = True, False
         started, self._warden.ahead = self._warden.ahead, None
-        if started and started == self._next and self._warden.is_alive():
-            self._go = Go(job.stdin)
-            return
-        if started:
-            # It runs a program that was started for another plan, or with other grants.
+        if started and not (started == self._next and self._warden.is_alive()):
+            # Its program was started for another plan, or has ended.
             self._warden.dismiss()
-            self._warden = self._pool.acquire()
-        self._request(plan, job, passed)
+            self._warden, started = self._pool.acquire(), None
+        if not started:
+            self._request(plan, job, passed)
 
     def _request(self, plan: Plan, job: Job, passed: dict[str, int]) -> None:
         request = Request(*self._warden.number_for(self._tool, plan), job, tuple(passed))
         self._warden.link.tell(request, [*passed.values()])
 
     def go(self) -> None:
-        self._warden.link.tell(self._go)
+        self._warden.link.tell(self._go, self._file)
 
     def wait(self, on_output: OnOutput | None = None, cancel: Cancel | None = None) -> Observation:
         """Wait until the launch has ended. After an exception, such as KeyboardInterrupt, call `abort`."""

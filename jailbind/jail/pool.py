@@ -7,10 +7,11 @@ from _thread import allocate_lock
 
 from jailbind.errors import JailUnavailable
 from jailbind.jail.helpers import start_helper
-from jailbind.protocol import ForkWarden, GuardFolder, Host, Job, Link, Plan
+from jailbind.protocol import ForkWarden, Host, Job, Link, Plan
 
 _MOST_IDLE = 16
-_BUILD_SECONDS = 0.0003
+_MOST_AHEAD = 3
+_BUILD_SECONDS, _START_SECONDS = 0.0003, 0.001
 _PLANS_PER_WARDEN = 24
 
 
@@ -20,7 +21,7 @@ class WardenLink:
         self.host = host
         # The tool whose program it has started ahead, with that launch's plan and job.
         self.ahead: tuple[object, Plan, Job] | None = None
-        # Until then it is building its next sandbox.
+        # Until then it is building its next sandbox, or starting a program ahead.
         self.rested = 0.0
         self._plans: dict[object, tuple[int, Plan]] = {}
         self._poller = select.poll()
@@ -30,12 +31,8 @@ class WardenLink:
         # An idle warden says nothing, so anything to read is the end of its link, or of what it started ahead.
         return not self._poller.poll(0)
 
-    def fitness(self, tool: object, now: float) -> int:
-        """How well an idle warden would serve this tool. At 0 a new one does better."""
-        if self.ahead:
-            return 3 if self.ahead[0] == tool else 0
-        # So calls in a row take turns at two wardens.
-        return 0 if now < self.rested else 2 if tool in self._plans else 1
+    def is_for(self, tool: object) -> bool:
+        return self.ahead[0] == tool if self.ahead else tool in self._plans
 
     def dismiss(self) -> None:
         self.link.finish()
@@ -94,6 +91,17 @@ class _Keeper:
         self.link.close()
 
 
+def _choose(idle: list[WardenLink], tool: object) -> WardenLink | None:
+    """The idle warden that is readiest for this tool, unless a new one would do better. `idle` is oldest first."""
+    now = time.monotonic()
+    started = [warden for warden in idle if warden.ahead and warden.is_for(tool)]
+    if started and (started[0].rested <= now or len(started) >= _MOST_AHEAD):
+        return started[0]
+    # One that has just replied is still building its next sandbox, so calls in a row take turns at two.
+    free = [warden for warden in reversed(idle) if not warden.ahead and warden.rested <= now]
+    return next((warden for warden in free if warden.is_for(tool)), free[0] if free else None)
+
+
 class Pool:
     def __init__(self) -> None:
         self._lock = allocate_lock()
@@ -132,11 +140,7 @@ class Pool:
 
     def acquire(self, tool: object = None) -> WardenLink:
         with self._lock:
-            now = time.monotonic()
-            while self._idle:
-                warden = max(reversed(self._idle), key=lambda idle: idle.fitness(tool, now))
-                if not warden.fitness(tool, now):
-                    break
+            while warden := _choose(self._idle, tool):
                 self._idle.remove(warden)
                 if warden.is_alive():
                     return warden
@@ -148,18 +152,12 @@ class Pool:
     def release(self, warden: WardenLink, reusable: bool = True) -> None:
         with self._lock:
             if reusable and self._keeper:
-                warden.rested = time.monotonic() + _BUILD_SECONDS
+                warden.rested = time.monotonic() + (_START_SECONDS if warden.ahead else _BUILD_SECONDS)
                 self._idle.append(warden)
                 if len(self._idle) <= _MOST_IDLE:
                     return
                 warden = self._idle.pop(0)
         warden.dismiss()
-
-    def guard_folder(self, path: str) -> None:
-        """Have the keeper empty this folder, should the agent die while it holds a copy."""
-        with self._lock:
-            if self._keeper:
-                self._keeper.link.tell(GuardFolder(path))
 
     def _stop(self) -> None:
         keeper, self._keeper = self._keeper, None

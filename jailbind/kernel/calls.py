@@ -9,10 +9,10 @@ import struct
 
 from jailbind.kernel.libc import checked, libc
 
-_EVENTFD2, _SIGNALFD4, _MEMFD_CREATE = {
-    "x86_64": (290, 289, 319),
-    "aarch64": (19, 74, 279),
-}.get(os.uname().machine, (-1,) * 3)
+_EVENTFD2, _SIGNALFD4, _MEMFD_CREATE, _SIGACTION = {
+    "x86_64": (290, 289, 319, 13),
+    "aarch64": (19, 74, 279, 134),
+}.get(os.uname().machine, (-1,) * 4)
 _PIDFD_OPEN, _CLOSE_RANGE = 434, 436
 _MFD_CLOEXEC_AND_SEALING = 3
 
@@ -43,3 +43,9 @@ def close_from(first: int) -> None:
     for fd in map(int, os.listdir("/proc/self/fd")):
         if fd >= first:
             libc.close(fd)
+
+
+def default_signal_actions() -> None:
+    """Handle and ignore no signal, not even those that the C library keeps from its callers."""
+    for signal in range(1, 65):
+        libc.syscall(_SIGACTION, signal, bytes(32), None, ctypes.c_size_t(8))

@@ -29,6 +29,7 @@ from jailbind.protocol import (
 )
 from jailbind.warden import reaping
 from jailbind.warden.broker.dispatch import Broker
+from jailbind.warden.handover import Handover
 from jailbind.warden.signals import Signals
 
 if TYPE_CHECKING:
@@ -69,6 +70,7 @@ class Call:
         self._cpu_before = _children_cpu()
         self._cpu_charged = 0.0
         self._input_bytes = len(job.stdin)
+        self._handover = Handover() if job.ahead and self.plan.takes_file else None
         self._watched = False
         self._sending = _thread.allocate_lock()
         self._relays: list[_thread.LockType] = []
@@ -104,7 +106,7 @@ class Call:
             sandbox.name_places({"proxy": self.broker.loopback().start_proxy(self.plan.hosts).encode()})
         if job.places:
             sandbox.name_places(job.places)
-        sandbox.open_input(job.stdin, later=job.ahead)
+        sandbox.open_input(job.stdin, later=job.ahead and not self._handover)
         argv = sandbox.fill_in(job.argv)
         if sandbox.pid:
             self._follow()
@@ -140,7 +142,10 @@ class Call:
         self._timers[self._have_watched] = self.began + _UNWATCHED_SECONDS
         if self.plan.timeout:
             self._timers[self._time_out] = self.began + self.plan.timeout
-        if self.job.ahead:
+        if self._handover:
+            self.sandbox.take_over({"file": self.warden.agent.fds.pop()})
+            self._handover.give(self.sandbox.passed["file"])
+        elif self.job.ahead:
             self._input_bytes = len(go.stdin)
             self.sandbox.give_input(go.stdin)
 
@@ -167,9 +172,11 @@ class Call:
         try:
             notice = Notice(self.sandbox.listener)
             self.signals.received(notice.tid)
+            name = self.plan.filter.names.get(notice.number)
             if self.launched and notice.tid not in self.warden.spares:
-                self.broker.decide(notice)
-            elif self.plan.filter.names.get(notice.number) != "execve":
+                if not (self._handover and self._handover.hold(notice, name)):
+                    self.broker.decide(notice)
+            elif name != "execve":
                 notice.proceed()  # Our own set-up: no tool's code has run in this process yet.
             elif notice.tid == self.sandbox.pid and not self.sandbox.setup_error():
                 # The one way for a tool to start: every step of its confinement has succeeded.
@@ -278,12 +285,12 @@ class Call:
             self.warden.keeper.tell(Unwatch())
         seen = self.broker.close(failed=status != 0 or outcome is not None)
         self._finish_output()
-        if self.job.collect:
-            seen["collected"] = sandbox.collect(self.job.collect)
         left_in_scratch = sandbox.clear_scratch() + self.broker.left_in_tmp
         if status is None and not outcome:
             error = sandbox.setup_error()
             outcome, reason = "setup_failed", os.strerror(error) if error else "the tool's process was killed"
+        elif self._handover and not (self._handover.done or outcome):
+            status, outcome, reason = None, "setup_failed", "the program ended without opening its file"
         if status is not None:
             signal = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
             seen["exit_code"], seen["signal"] = None if signal else os.WEXITSTATUS(status), signal

@@ -95,4 +95,4 @@ def probe(folder: str) -> Host:
     signals = "kernel" if seccomp.restarts_by_itself() else "ptrace" if traceable else None
     # Landlock already keeps tools out of our memory. An outer jail, which has the listener, forbids this.
     libc.set_dumpable(False)
-    return Host(None, offered, True, folder, os.getpid(), waiting, signals)
+    return Host(None, offered, True, folder, os.getpid(), waiting, signals, traceable)

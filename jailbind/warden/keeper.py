@@ -11,7 +11,7 @@ import sys
 
 from jailbind.fs import folders
 from jailbind.kernel import calls, libc
-from jailbind.protocol import Exceeded, ForkWarden, GuardFolder, Handlers, Host, Link, Unwatch, Watch
+from jailbind.protocol import Exceeded, ForkWarden, Handlers, Host, Link, Unwatch, Watch
 from jailbind.warden import reaping
 from jailbind.warden.broker import leftovers
 from jailbind.warden.host import probe
@@ -71,14 +71,6 @@ def _try_lock(folder: str) -> int | None:
     return fd
 
 
-def _empty_if_unused(folder: str) -> None:
-    """Remove a disposable copy that a killed agent left, unless another call has taken its place."""
-    if (lock := _try_lock(folder)) is not None:
-        for name in os.listdir(folder):
-            folders.remove(f"{folder}/{name}")
-        os.close(lock)
-
-
 class Keeper:
     def __init__(self, agent: Link, agent_exit: int, host: Host) -> None:
         self.agent = agent
@@ -86,11 +78,10 @@ class Keeper:
         self.host = host
         self.folder = host.folder
         self.wards: dict[int, _Ward] = {}
-        self.guarded: set[str] = set()
         self.forked = 0
 
     def serve(self) -> None:
-        handlers: Handlers = {ForkWarden: self._fork, GuardFolder: self._guard}
+        handlers: Handlers = {ForkWarden: self._fork}
         open_for_work = True
         while open_for_work or self.wards:
             poller = select.poll()
@@ -108,9 +99,6 @@ class Keeper:
                     ward.link.finish()
             for ward in self.wards.values():
                 ward.sample()
-
-    def _guard(self, guard: GuardFolder) -> None:
-        self.guarded.add(guard.path)
 
     def _fork(self, _: ForkWarden) -> None:
         agent_end = self.agent.fds.pop(0)
@@ -194,8 +182,6 @@ def main(agent: int, temp: str) -> None:
         reaping.Reaper().end_children()
         folders.remove(folder)
     try:
-        for path in keeper.guarded:
-            _empty_if_unused(path)
         _sweep(temp)
     except OSError:
         pass

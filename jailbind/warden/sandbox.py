@@ -237,20 +237,6 @@ class Sandbox:
         if rule[1] & rights.TRUNCATE:
             self.writable.append(rule[0])
 
-    def collect(self, name: str) -> bytes | None:
-        """A file that the tool left in scratch. It may have left a link or a FIFO there instead."""
-        try:
-            fd = os.open(self.scratch + b"/" + os.fsencode(name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        except OSError:
-            return None
-        try:
-            if not stat.S_ISREG(os.fstat(fd).st_mode):
-                return None
-            with open(fd, "rb", closefd=False) as file:
-                return file.read()
-        finally:
-            os.close(fd)
-
     def clear_scratch(self) -> int:
         return folders.remove(self.scratch) if self.scratch else 0
 

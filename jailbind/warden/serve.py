@@ -21,8 +21,7 @@ if TYPE_CHECKING:
 def _handle_no_signal() -> None:
     """A waiting process would inherit a handler, and a tool whatever is ignored. Each launch clears the mask."""
     _signal.pthread_sigmask(_signal.SIG_SETMASK, (_signal.SIGCHLD, _signal.SIGPIPE, _signal.SIGXFSZ))
-    for number in (_signal.SIGINT, _signal.SIGPIPE, _signal.SIGXFSZ):
-        _signal.signal(number, _signal.SIG_DFL)
+    calls.default_signal_actions()
 
 
 class Warden:

@@ -10,7 +10,7 @@ import pytest
 from jail.probing import PYTHON, is_gone, keeper_of, policy_for, python
 from support import wait_until
 
-from jailbind.planning.prepared import Cancel
+from jailbind.jail.handle import Cancel
 
 # Leaves a child, an orphan in a session of its own, and children that wait() overlooks or that are the warden's.
 TREE = """
@@ -86,7 +86,6 @@ import os, sys, jailbind
 jailbind.Binder(policy=sys.argv[1]).dispatch("probe", on_output=lambda _, data: os.write(1, data + b"\\n"))
 """
     policy = project.policy(policy_for(python(TREE), f'{PYTHON}workspace = "{workspace}"'))
-    project.write("copied")
     command = [sys.executable, "-I", "-c", script, policy]
     with subprocess.Popen(command, cwd=project.root, stdout=subprocess.PIPE) as agent:
         tools = set(map(int, agent.stdout.readline().split()))
@@ -95,7 +94,6 @@ jailbind.Binder(policy=sys.argv[1]).dispatch("probe", on_output=lambda _, data: 
     assert len(tools & {process.pid for process in everything}) == 5
     wait_until(lambda: all(map(is_gone, everything)), 120)
     assert list(pools.iterdir()) == []
-    assert [path for path, _, names in os.walk(os.environ["XDG_CACHE_HOME"]) if "copied" in names] == []
 
 
 @pytest.mark.parametrize("victim", ["keeper", "warden", "spare"])
@@ -108,7 +106,7 @@ def test_a_death_between_calls_costs_no_call(project, pools, victim):
     victims = {"keeper": [keeper], "warden": [warden], "spare": warden.children()}[victim]
     for process in victims:
         process.kill()
-    (link,) = binder._jail._pool._idle
+    (link,) = binder._jail.pool._idle
     wait_until(lambda: all(map(is_gone, victims)) and (victim == "spare" or not link.is_alive()))
     assert [binder.dispatch("probe").outcome for _ in range(2)] == ["exited"] * 2
     binder.close()

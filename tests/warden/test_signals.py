@@ -160,12 +160,11 @@ def test_a_signal_to_a_waiting_process_runs_no_handler_and_costs_no_call(project
         status = dict(line.split(":", 1) for line in file)
     assert int(status["SigCgt"], 16) & ~int(status["SigBlk"], 16) == 0
     assert not is_gone(waiting)
-    wait_until(lambda: pool._idle[0].fitness(None, time.monotonic()))
+    wait_until(lambda: pool._idle[0].rested < time.monotonic())
     assert binder.dispatch("probe").stdout == "ran\n"
     assert is_gone(waiting)
 
 
 def test_a_tool_starts_with_no_signal_blocked_or_ignored(project):
     result = project.jailed(["grep", "^Sig[BI]", "/proc/self/status"], 'extends = "process"\nproc = true')
-    # glibc keeps 32 and 33 to itself, and its posix_spawn leaves them ignored.
-    assert [int(mask, 16) & ~(3 << 31) for mask in result.stdout.split()[1::2]] == [0, 0]
+    assert [int(mask, 16) for mask in result.stdout.split()[1::2]] == [0, 0]
