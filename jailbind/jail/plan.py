@@ -13,6 +13,7 @@ from jailbind.kernel import rights
 from jailbind.protocol import Host, Plan, Word
 
 _SCRATCH, _CACHE, _PROXY = (("", place, "") for place in ("scratch", "cache", "proxy"))
+_OPENS = frozenset(("open", "openat"))
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
@@ -25,6 +26,10 @@ def _withheld(facts: Facts) -> list[bytes]:
     """What the warden must not open or make for a tool in /etc or /tmp."""
     outside = (path for path in (*facts.hidden, *facts.protected) if not path.startswith(f"{facts.searched[0]}/"))
     return sorted(os.fsencode(path) for path in {*facts.searched, *outside})
+
+
+def _is_held_at_open(confinement: Confinement, host: Host) -> bool:
+    return confinement.takes_file and host.traces and not (confinement.trace or confinement.profile.hosts)
 
 
 def setting_for(confinement: Confinement, host: Host, arch: str, stand_ins: bool) -> syscalls.Setting:
@@ -42,7 +47,7 @@ def setting_for(confinement: Confinement, host: Host, arch: str, stand_ins: bool
         terminals=profile.terminals,
         stand_ins=stand_ins,
         every_open=_sees_every_open(profile, host),
-        observed=trace.syscalls if trace else frozenset(),
+        observed=trace.syscalls if trace else _OPENS if _is_held_at_open(confinement, host) else frozenset(),
     )
 
 
@@ -137,7 +142,8 @@ def plan_for(confinement: Confinement, facts: Facts, site: Site) -> Plan:
         ports=profile.ports,
         stand_ins={os.fsencode(path): content for path, content in facts.stand_ins.items()},
         trace=trace.options if trace else None,
-        start_ahead=_may_start_ahead(confinement, site),
+        start_ahead=_may_start_ahead(confinement, site) or _is_held_at_open(confinement, facts.host),
+        takes_file=confinement.takes_file,
         every_open=_sees_every_open(profile, facts.host),
         withheld=_withheld(facts),
     )
@@ -154,6 +160,7 @@ def layers_of(confinement: Confinement, host: Host) -> tuple[str, ...]:
         "private-shm": host.listener and profile.shm,
         "proxy": profile.hosts,
         "copy": profile.workspace == "copy",
+        "handed-file": confinement.takes_file,
         "trace": confinement.trace,
     }
     return ("seccomp", "landlock", "rlimits", "no-capabilities", *(name for name in optional if optional[name]))

@@ -91,6 +91,8 @@ class Confinement:
     trace: Trace | None = None
     # A function tool: its arguments come on stdin, and it imports nothing of the workspace before they have.
     is_function: bool = False
+    # Its last argument names a file that it gets as `JailSpec.stdin_fd`, with no grant. It must take "-" as cat does.
+    takes_file: bool = False
     # A built-in tool's own way to git, in place of the one that other tools get.
     git: Callable[[], Supply] | None = None
 
@@ -108,10 +110,8 @@ class JailSpec(NamedTuple):
     argv: list[Text]
     grants: tuple[PathGrant, ...] = ()
     stdin: bytes = b""
-    # A descriptor to read from instead. Only an operator's own command has one.
+    # A descriptor to read from instead: the operator's own input, or the file of a program that takes one.
     stdin_fd: int | None = None
-    # A file in scratch to bring back in the observation.
-    collect: str | None = None
     # The one path that the command looks into, if it needs even the dependencies and caches there as real files.
     searched: str | None = None
 

@@ -97,7 +97,6 @@ class PreparedCall:
             rules=[*viewing.rules_in(self.view, self.survey), *map(self._rule, self._grants)],
             stdin=spec.stdin,
             live=live,
-            collect=spec.collect,
             copy_bytes=self.view.size if self.site.is_copy else 0,
         )
         self.handle.send_ahead(self.plan, job, spec.stdin_fd, stdout_fd)
