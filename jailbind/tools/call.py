@@ -1,6 +1,7 @@
 """One call of a built-in tool. Each command that it takes runs in the tool's jail, with receipts of its own."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from jailbind.jail.places import Text
 from jailbind.jail.spec import Confinement, JailSpec
 from jailbind.planning.prepared import PreparedCall
 from jailbind.policy.binding import Bound
+from jailbind.policy.paths import open_checked
 from jailbind.receipts.recorder import Called, Recorder
 from jailbind.result import Result
 from jailbind.workspace.secrets import Secrecy, secrecy
@@ -39,10 +41,10 @@ class Failed(Exception):
 
 
 @functools.lru_cache(256)
-def _confinement(base: Confinement, program: str, git: Callable[[], Supply] | None) -> Confinement:
+def _confinement(base: Confinement, program: str, git: Callable[[], Supply] | None, handed: bool) -> Confinement:
     """The same object each time, since plans are kept by it."""
     profile = replace(base.profile, limits=replace(base.profile.limits, output_kb=_OUTPUT_KB))
-    return replace(base, program=program, profile=profile, git=git)
+    return replace(base, program=program, profile=profile, git=git, takes_file=handed)
 
 
 class Call:
@@ -80,8 +82,24 @@ class Call:
     def attempt(self, argv: Sequence[Text], *, stdin: bytes = b"", git: Callable[[], Supply] | None = None) -> Ran:
         """Run a command, whatever its exit status. Raises Failed if it did not exit by itself."""
         spec = self.bound.spec
-        confinement = _confinement(spec.confinement, str(argv[0]), git)
-        with self._prepare(JailSpec(confinement, list(argv), spec.grants, stdin, searched=self.searched)) as prepared:
+        confinement = _confinement(spec.confinement, str(argv[0]), git, False)
+        return self._attempt(JailSpec(confinement, list(argv), spec.grants, stdin, searched=self.searched))
+
+    def cat(self, word: str) -> Ran:
+        """The file of the one path argument. A descriptor outlasts a save by rename, and lets cat start ahead."""
+        spec, draft = self.bound.spec, self.workspace.draft
+        (grant,) = spec.grants
+        if draft and draft.overlay().touches(grant.path[len(self.workspace.root) + 1 :]):
+            return self.run(["cat", "--", word])
+        confinement = _confinement(spec.confinement, "cat", None, True)
+        file = open_checked(grant, self.workspace, self.secrecy)
+        try:
+            return self.accept(self._attempt(JailSpec(confinement, ["cat", "--", word], stdin_fd=file)))
+        finally:
+            os.close(file)
+
+    def _attempt(self, spec: JailSpec) -> Ran:
+        with self._prepare(spec) as prepared:
             result = self.recorder().run(prepared, *self._called[:3], pin=self._called.pin, cancel=self._cancel)
             output = prepared.handle.seen and prepared.handle.seen.stdout
         self._last = result

@@ -58,7 +58,7 @@ def answer(call: Call) -> Result:
     most = min(limit or PAGE_BYTES, PAGE_BYTES)
     path = call.bound.spec.grants[0].path
     is_large = os.path.isfile(path) and os.path.getsize(path) > _LARGEST_WHOLE
-    ran = call.run(["head", "-c", str(SAMPLE_BYTES), "--", word] if is_large else ["cat", "--", word])
+    ran = call.run(["head", "-c", str(SAMPLE_BYTES), "--", word]) if is_large else call.cat(word)
     content = ran.output
     if problem := _why_not_text(content[:SAMPLE_BYTES]):
         raise call.unfit(problem)
