@@ -20,6 +20,7 @@ from jailbind.policy.model import Policy
 from jailbind.protocol import Observation
 from jailbind.receipts.recorder import Called, Recorder, Settled
 from jailbind.result import Result
+from jailbind.workspace.drafts.store import Draft
 from jailbind.workspace.secrets import secrecy
 from jailbind.workspace.workspace import Workspace
 
@@ -90,7 +91,7 @@ class Gate:
 
     def _admit_call(self) -> Pin | None:
         """The approved pin that this run needs, or None if it needs none."""
-        self._draft_digest = self._draft and self._draft.digest
+        self._draft_digest = self._draft.digest if self._draft else None
         if self.stages and not self._reach:
             return None  # It can change only its copy, and what it changes there is reviewed afterwards.
         pin = self._describe("call")
@@ -168,7 +169,7 @@ class Gate:
         return pin
 
     def _using(self, pin: Pin | None, mutating: bool, act: Callable[[Called], Result]) -> Result:
-        called = Called(self.bound.tool.id, mutating, self.policy.sha256, pin and pin.id)
+        called = Called(self.bound.tool.id, mutating, self.policy.sha256, pin.id if pin else None)
         if pin is None:
             return act(called)
         if is_stale(pin):
@@ -229,30 +230,38 @@ class Gate:
     # Making changes.
 
     def _edit(self) -> Result:
-        # A draft is held from the read to the write, so that edits which race all land, one after another.
-        with self._draft.locked(self.options.get("cancel")) if self._draft else contextlib.nullcontext():
-            changes, notes = edits.requested(self.bound, self.workspace)
-            self._check_writable(changes)
-            if self._draft:
-                result = self._record(changes)
-            else:
-                pin = self._describe("diff", changes)
-                result = self._place(pin, self._admit(pin) if self._needs_person(pin) else None)
-        return dataclasses.replace(result, notes=(*result.notes, *notes)) if result.ok else result
+        if self._draft:
+            return self._edit_draft(self._draft)
+        changes, notes = edits.requested(self.bound, self.workspace)
+        self._check_writable(changes)
+        pin = self._describe("diff", changes)
+        return _noting(self._place(pin, self._admit(pin) if self._needs_person(pin) else None), notes)
 
-    def _placed(self, called: Called, place: Callable[[], Settled]) -> Result:
-        return self.recorder.placed(called, self.workspace.root, self.bound.tool.profile.name, place)
+    def _edit_draft(self, draft: Draft) -> Result:
+        called = Called(self.bound.tool.id, False, self.policy.sha256)
 
-    def _record(self, changes: Sequence[Change]) -> Result:
         def record() -> Settled:
-            assert self._draft
             try:
-                self._draft.record(changes)
+                draft.record(changes)
             except Refusal as refusal:
                 return Settled(changed_by(()), refusal)
             return Settled(changed_by(changes))
 
-        return self._using(None, False, lambda called: self._placed(called, record))
+        try:
+            # Held from the read to the write, so that edits which race all land, one after another.
+            with draft.locked(self.options.get("cancel")):
+                changes, notes = edits.requested(self.bound, self.workspace)
+                self._check_writable(changes)
+                return _noting(self._placed(called, record), notes)
+        except Refusal as refusal:
+            if refusal.code != "write_failed":
+                raise
+            # The lock was not to be had. Only a `finished` line can carry that code.
+            failed = Settled(changed_by(()), refusal)
+            return self._placed(called, lambda: failed)
+
+    def _placed(self, called: Called, place: Callable[[], Settled]) -> Result:
+        return self.recorder.placed(called, self.workspace.root, self.bound.tool.profile.name, place)
 
     def _place(self, diff: Pin, approved: Pin | None) -> Result:
         # Once more, since a path can have become protected while the person was asked.
@@ -260,6 +269,10 @@ class Gate:
         place = placing(self.workspace.root, diff.changes, self.options.get("cancel"))
         result = self._using(approved, True, lambda called: self._placed(called, place))
         return dataclasses.replace(result, **diff.ran) if result.ok else result
+
+
+def _noting(result: Result, notes: tuple[str, ...]) -> Result:
+    return dataclasses.replace(result, notes=(*result.notes, *notes)) if result.ok else result
 
 
 def _waiting(pin: Pin, declined: bool = False) -> Refusal:

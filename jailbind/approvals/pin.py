@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -22,12 +22,13 @@ def _hash(value: object) -> str:
 def change_to_json(change: Change) -> dict[str, Any]:
     """What only folders and moves have is left out of other changes, as it was before there were any."""
     content = None if change.content is None else base64.b64encode(change.content).decode()
-    fields = vars(change) | {"content": content}
+    fields = {name: getattr(change, name) for name in change.__dataclass_fields__} | {"content": content}
     return {key: value for key, value in fields.items() if value or key not in ("folder", "source", "moved")}
 
 
 def change_from_json(fields: dict[str, Any]) -> Change:
-    return Change(**fields | {"content": None if fields["content"] is None else base64.b64decode(fields["content"])})
+    content = None if fields["content"] is None else base64.b64decode(fields["content"])
+    return replace(Change(**fields), content=content)
 
 
 def changes_digest(subject: str, files: Mapping[str, str | None], changes: Sequence[Change]) -> str:

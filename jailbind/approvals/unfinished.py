@@ -7,9 +7,7 @@ from jailbind.fs.locations import state_dir
 
 
 def journal_folder(root: str) -> str:
-    # With the inode, so that a journal is never played against a new checkout at the same path.
-    key = hashlib.sha256(b"%d %s" % (os.stat(root).st_ino, os.fsencode(root))).hexdigest()[:32]
-    return f"{state_dir()}/journals/{key}"
+    return f"{state_dir()}/journals/{hashlib.sha256(os.fsencode(root)).hexdigest()[:32]}"
 
 
 def take_back_unfinished(root: str) -> None:

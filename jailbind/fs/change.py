@@ -7,6 +7,7 @@ import hashlib
 import os
 import stat
 from dataclasses import dataclass
+from functools import cached_property
 
 from jailbind.errors import Refusal
 
@@ -42,7 +43,7 @@ class Change:
     # The digest of the file at `source`.
     moved: str | None = None
 
-    @property
+    @cached_property
     def after(self) -> State:
         if self.folder:
             return FOLDER

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import pty
@@ -8,7 +9,7 @@ import subprocess
 import pytest
 from support import JAILBIND
 
-from jailbind import Binder, DraftConflict, Drafts, assert_receipts
+from jailbind import Binder, Cancel, DraftConflict, Drafts, assert_receipts
 from jailbind.approvals.preview import preview
 from jailbind.approvals.store import Pins
 from jailbind.fs.merging import Conflict, merged
@@ -289,11 +290,11 @@ def test_a_merge_is_clean_only_where_it_keeps_both_sides_as_git_does(project):
 def killed_at(number, act):
     """Whether a child that does this was killed before its `number`th rename or removal."""
     if (pid := os.fork()) == 0:
-        left = [number]
+        uses = itertools.count()
 
         def counted(call):
             def wrapper(*words, **options):
-                if (left.append(left.pop() - 1), left[0])[1] < 0:
+                if next(uses) == number:
                     os.kill(os.getpid(), signal.SIGKILL)
                 return call(*words, **options)
 
@@ -365,7 +366,8 @@ def test_with_random_edits_and_kills_an_apply_is_the_diff_shown_and_loses_nothin
         before, review = files(), scene.drafts.review("fix")
         if review.conflicts or not review.changes:
             if review.conflicts:
-                pytest.raises(DraftConflict, review.apply)
+                with pytest.raises(DraftConflict):
+                    review.apply()
             assert files() == before
             draft.discard()
             continue
@@ -385,3 +387,12 @@ def test_with_random_edits_and_kills_an_apply_is_the_diff_shown_and_loses_nothin
                 scene.drafts.review("fix").apply()
                 assert files() == wanted
     assert applied
+
+
+def test_an_edit_that_cannot_have_the_draft_fails_with_a_readable_receipt(scene):
+    cancel = Cancel()
+    cancel.cancel()
+    with scene.project.binder(POLICY, draft="fix").draft.locked():
+        result = scene.binder.dispatch("write", {"path": "n", "content": ""}, cancel=cancel)
+    assert result.error == "write_failed" and scene.binder.draft.paths() == []
+    assert scene.project.cli("receipts", "show", scene.project.log).returncode == 0

@@ -231,3 +231,37 @@ def test_a_write_that_is_cancelled_while_it_waits_is_not_made(project, stopped_w
     binder = project.binder(approver=lambda pin: True)
     result = binder.dispatch("write_repo_file", {"path": "a", "content": "x"}, cancel=cancel)
     assert "cancelled" in result.detail and not result.ok and tree(project.root) == {}
+
+
+ON_MOUNTS = """
+import jailbind, os, subprocess, sys
+base, policy = sys.argv[1:]
+os.chdir(base)
+for name in ("image/old/sub", "small", "merged"):
+    os.makedirs(name)
+for name in ("image/old/sub/a", "image/b"):
+    open(name, "w").write("old\\n")
+subprocess.run("mount -t tmpfs -o size=256k none small && mkdir small/upper small/work", shell=True, check=True)
+layers = "lowerdir=image,upperdir=small/upper,workdir=small/work"
+subprocess.run(["mount", "-t", "overlay", "-o", layers, "none", "merged"], check=True)
+with jailbind.Binder("merged", policy) as binder:
+    patch = "*** Begin Patch\\n*** Update File: b\\n-old\\n+new\\n*** Add File: c\\n+%s\\n*** End Patch"
+    print(binder.dispatch("patch", {"patch": patch % ("x" * 400_000)}).detail, sorted(os.listdir("merged")))
+    print(binder.dispatch("patch", {"patch": patch % "x"}).ok, binder.dispatch("move", {"path": "old", "to": "new"}).ok)
+    print(sorted(os.listdir("merged")), open("merged/new/sub/a").read().strip(), open("merged/b").read().strip())
+"""
+
+
+def test_changes_are_whole_on_a_full_disk_and_in_a_containers_image(project):
+    if project.unjailed(["unshare", "--mount", "true"]).returncode:
+        pytest.skip("no mount namespace can be made here")
+    policy = project.policy("""
+        tools.patch = { id = 1, builtin = "patch", gate = "open" }
+        tools.move = { id = 2, builtin = "move", gate = "open" }
+    """)
+    done = project.unjailed(["unshare", "--mount", sys.executable, "-c", ON_MOUNTS, project.outside, policy])
+    assert done.stdout.splitlines() == [
+        "No space left on device; nothing was changed ['b', 'old']",
+        "True True",
+        "['b', 'c', 'new'] old new",
+    ], done.stderr

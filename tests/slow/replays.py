@@ -140,8 +140,12 @@ async def test_an_upstream_change_takes_one_pin_and_ends_as_upstream_has_it(proj
     if registry == "npm":
         policy = ["--policy", str(project.policy("""
             profiles.tests = { extends = "node", workspace = "copy" }
-            tools.run_unit_tests = { id = 3, profile = "tests", argv = ["node", "node_modules/tape/bin/tape", "{selector}"], args.selector = {} }
             tools.edit_repo_file = { id = 10, builtin = "edit" }
+            [tools.run_unit_tests]
+            id = 3
+            profile = "tests"
+            argv = ["node", "node_modules/tape/bin/tape", "{selector}"]
+            args.selector = {}
         """))]  # fmt: skip
     options = [*policy, "--receipts", str(project.log)]
     words = ["--net", "--map-current-user", *JAILBIND, "mcp", "--draft", "fix", *options]

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from jailbind.approvals.edits.encoding import refuse
 from jailbind.fs.change import FOLDER, Change, State, digest, is_file, read_file, state_of
+from jailbind.workspace.drafts.overlay import parents
 
 _MOST_MOVED = 50_000
 
@@ -85,8 +86,8 @@ class Workbench:
 
     def names_in(self, folder: str) -> list[str]:
         """Of those that the tree has."""
-        gone = {path for path, change in self._changes.items() if change.removes}
-        return sorted(name for name in self._tree.listdir(folder) if f"{folder}/{name}" not in gone)
+        changes = {name: self._changes.get(f"{folder}/{name}") for name in self._tree.listdir(folder)}
+        return [name for name, change in changes.items() if not (change and change.removes)]
 
     def _walk(self, top: str) -> Iterator[str]:
         waiting, count = [top], 0
@@ -122,12 +123,12 @@ class Workbench:
 
     def prune(self) -> None:
         """Remove the folders that these changes leave empty, as git does."""
-        filled = {change.path for change in self._changes.values() if not change.removes}
-        emptied = {path.rpartition("/")[0] for path, change in self._changes.items() if change.removes and change.before}
-        for folder in sorted(emptied, reverse=True):
-            while folder and not any(path.startswith(f"{folder}/") for path in filled) and not self.names_in(folder):
+        changes = self.changes()
+        filled = {folder for change in changes if not change.removes for folder in parents(change.path)}
+        above = {folder for change in changes if change.removes for folder in parents(change.path)[:-1]}
+        for folder in sorted(above - filled, reverse=True):
+            if not self.names_in(folder):
                 self.remove(folder)
-                folder = folder.rpartition("/")[0]
 
     def changes(self) -> list[Change]:
         return [change for _, change in sorted(self._changes.items()) if change.before or not change.removes]

@@ -73,7 +73,7 @@ def place(root: str, changes: Sequence[Change], cancelled: Callable[[], bool] = 
                 # Only trying tells whether two folders share a mount, and which renames a file system has.
                 if error.errno == errno.EXDEV and not beside:
                     beside = True
-                elif error.errno == errno.EINVAL and not plain:
+                elif error.errno in (errno.EINVAL, errno.EXDEV) and not plain:
                     plain = True
                 else:
                     raise

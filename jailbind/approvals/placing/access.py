@@ -32,7 +32,8 @@ def inherit(new: int, old: int, mode: int | None) -> None:
     status, wanted, present = os.fstat(old), attributes(old), attributes(new)
     mode = (status.st_mode if mode is None else mode) & 0o777
     for owner in ((-1, status.st_gid), (status.st_uid, -1)):
-        with suppress(PermissionError):
+        # It is not permitted, or a container has no such id.
+        with suppress(OSError):
             os.fchown(new, *owner)
     if _ACLS[0] in present.keys() - wanted.keys():
         os.removexattr(new, _ACLS[0])
@@ -41,8 +42,8 @@ def inherit(new: int, old: int, mode: int | None) -> None:
         if present.get(name) != wanted[name]:
             try:
                 os.setxattr(new, name, wanted[name])
-            except PermissionError:
-                if name in _ACLS:
+            except OSError as error:
+                if name in _ACLS or error.errno not in (errno.EPERM, errno.EACCES, errno.EOPNOTSUPP):
                     raise
     if os.fstat(new).st_gid != status.st_gid:
         # The group's rights would pass to another group.

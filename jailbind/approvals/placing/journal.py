@@ -10,11 +10,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from jailbind.approvals.placing.steps import NotPlaced, SetMode, Step, Swap, entry, identity, opened, status_at
+from jailbind.approvals.placing.steps import (
+    NotPlaced,
+    SetFolder,
+    SetMode,
+    Step,
+    Swap,
+    entry,
+    identity,
+    opened,
+    status_at,
+)
 from jailbind.fs.locations import private_dir
 from jailbind.kernel.renaming import sync_file_system
 
-_STEPS = {"Swap": Swap, "SetMode": SetMode}
+_STEPS = {"Swap": Swap, "SetMode": SetMode, "SetFolder": SetFolder}
 # Beyond this many, flushing the whole file system is quicker than flushing each.
 _MOST_FLUSHES = 64
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -26,11 +36,11 @@ class Cancelled(NotPlaced):
 
 
 @contextmanager
-def _unless_gone() -> Iterator[None]:
+def _unless_gone(*also: int) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _GONE:
+        if error.errno not in (*_GONE, *also):
             raise
 
 
@@ -39,8 +49,8 @@ def flush(root: int, locations: Iterable[str]) -> None:
     locations = set(locations)
     flushed = set()
     for location in locations:
-        # One that cannot be read cannot be opened to be flushed.
-        with suppress(PermissionError), _unless_gone(), opened(root, location, os.O_RDONLY | os.O_NONBLOCK) as fd:
+        # One that cannot be read cannot be opened to be flushed, and some file systems flush no folder.
+        with _unless_gone(errno.EACCES, errno.EINVAL), opened(root, location, os.O_RDONLY | os.O_NONBLOCK) as fd:
             if len(locations) <= _MOST_FLUSHES:
                 os.fsync(fd)
             elif (device := os.fstat(fd).st_dev) not in flushed:

@@ -10,6 +10,7 @@ from jailbind.approvals.placing.journal import Cancelled, Journal, flush
 from jailbind.approvals.placing.steps import (
     NotPlaced,
     Overtaken,
+    SetFolder,
     SetMode,
     Step,
     Swap,
@@ -29,7 +30,7 @@ def _above(path: str) -> Iterator[str]:
 
 
 class Preparation:
-    """With `beside`, temporary names are in the workspace. With `plain`, only the plain rename is used."""
+    """With `beside`, temporary names are in the workspace. With `plain`, only plain renames are used, on files."""
 
     def __init__(self, root: int, journal: Journal, changes: Sequence[Change], beside: bool, plain: bool) -> None:
         self._root, self._journal, self._beside, self._plain = root, journal, beside, plain
@@ -101,7 +102,14 @@ class Preparation:
                     access.inherit(fd, old, change.mode)
             elif change.mode is not None:
                 os.fchmod(fd, change.mode & 0o777)
-            return os.fstat(fd)
+        # Only now, since a network file system sets the time when the file is closed.
+        with entry(self._root, slot) as (folder, name):
+            return os.lstat(name, dir_fd=folder)
+
+    def _take_out(self, path: str, slot: str) -> Step:
+        if self._plain and stat.S_ISDIR(mode := self._found[path].st_mode):
+            return SetFolder(path, stat.S_IMODE(mode), wanted=False)
+        return Swap(path, slot, identity(self._found[path]), None, self._plain)
 
     def steps(self, cancelled: Callable[[], bool]) -> list[Step]:
         """What goes out, from the bottom up; what comes in, from the top down; then modes."""
@@ -119,9 +127,7 @@ class Preparation:
         outgoing = {c.path: self._slot(c.path) for c in altered if c.before and c.path not in exchanged}
         made = {c.path: self._slot(c.path) for c in altered if c.folder or c.content is not None}
         self._journal.reserve([*outgoing.values(), *made.values()])
-        steps: list[Step] = [
-            Swap(path, slot, identity(self._found[path]), None, self._plain) for path, slot in reversed(outgoing.items())
-        ]
+        steps = [self._take_out(path, slot) for path, slot in reversed(outgoing.items())]
         modes: list[Step] = []
         for change in (change for change in changes if not change.removes):
             if cancelled():

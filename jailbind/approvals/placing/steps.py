@@ -1,4 +1,4 @@
-"""The two steps that a transaction is made of. Each can be taken back, and shows on the disk whether it was taken.
+"""The steps that a transaction is made of. Each can be taken back, and shows on the disk whether it was taken.
 
 A location is a path relative to the workspace, or an absolute one among jailbind's state. No link is ever followed.
 """
@@ -120,4 +120,25 @@ class SetMode(NamedTuple):
             os.chmod(f"/proc/self/fd/{fd}", self.new)
 
 
-Step = Swap | SetMode
+class SetFolder(NamedTuple):
+    """Removes an empty folder, or makes it again, where it cannot be renamed: as one in a container's image."""
+
+    path: str
+    mode: int
+    wanted: bool
+
+    def inverse(self) -> "SetFolder":
+        return self._replace(wanted=not self.wanted)
+
+    def is_due(self, root: int) -> bool:
+        return (status_at(root, self.path) is None) == self.wanted
+
+    def take(self, root: int) -> None:
+        with entry(root, self.path) as (folder, name):
+            if self.wanted:
+                os.mkdir(name, self.mode, dir_fd=folder)
+            else:
+                os.rmdir(name, dir_fd=folder)
+
+
+Step = Swap | SetMode | SetFolder

@@ -1,5 +1,6 @@
 """Reviewing a draft, and applying it to the workspace for one pin."""
 
+import dataclasses
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +22,7 @@ from jailbind.fs.paths import ancestors
 from jailbind.receipts.recorder import Called, Settled
 from jailbind.result import Result
 from jailbind.text import exact
+from jailbind.workspace.drafts.overlay import parents
 from jailbind.workspace.drafts.store import Draft
 from jailbind.workspace.secrets import secrecy
 
@@ -157,7 +159,8 @@ class Review:
                 undoing.settle(draft)
             # A folder that stays only because some of its files were left out is still to be deleted.
             left = set(draft.paths()) - {change.path for change in self._drafted}
-            draft.forget(c.path for c in self._drafted if not (c.removes and any(within(p, [c.path]) for p in left)))
+            staying = {folder for path in left for folder in parents(path)}
+            draft.forget(c.path for c in self._drafted if not (c.removes and c.path in staying))
         return result
 
     def _pairs(self, prefix: str) -> Iterator[tuple[Version | None, Version | None]]:
@@ -191,7 +194,7 @@ class Review:
             if old and old.mode == 0o120000:
                 yield from ((old, None), (None, new))
             else:
-                yield origin if renamed.get(change.source) == change.path else old, new
+                yield origin if renamed.get(change.source or "") == change.path else old, new
 
     def export(self) -> bytes:
         """A patch that `git apply` takes. The log records its digest. A file in conflict is as the draft has it."""
@@ -255,7 +258,7 @@ class Drafts:
                 raise
             undoing.forget(draft)
         notes = (f"the link {path}, to {target}, was not made again" for path, target in undo.links.items())
-        return Result(**vars(result) | {"notes": tuple(notes)})
+        return dataclasses.replace(result, notes=tuple(notes))
 
     def discard(self, name: str) -> None:
         self._open(name).discard()

@@ -83,7 +83,7 @@ class Rebased:
             becomes_folder = folder in self._drafted and self._drafted[folder].folder
             if self._present(folder) not in (None, FOLDER) and not becomes_folder:
                 raise _Clash(f"{folder} is not a folder in the workspace")
-        source = change.source if self._arrivals.get(change.source) == path else None
+        source = change.source if change.source and self._arrivals.get(change.source) == path else None
         moved = self._present(source) if source else None
         content = change.content
         if source and is_file(moved) and moved != change.moved:

@@ -10,6 +10,7 @@ from jailbind.cli.draft.showing import page
 from jailbind.cli.render import emit_json, say, table
 from jailbind.errors import JailbindError, Refusal
 from jailbind.text import printable
+from jailbind.workspace.drafts.overlay import parents
 
 CONFLICT = 1
 
@@ -82,8 +83,9 @@ def _export(drafts: Drafts, args: argparse.Namespace) -> int:
             f"{printable(path)} is in conflict with the workspace, so its part applies only to the older version",
             "yellow",
         )
+    filled = {folder for change in review.changes for folder in parents(change.path)}
     for change in review.changes:
-        if change.folder and not any(other.path.startswith(f"{change.path}/") for other in review.changes):
+        if change.folder and change.path not in filled:
             say(f"the folder {printable(change.path)} is left out, because a patch holds only files", "yellow")
     return 0
 
