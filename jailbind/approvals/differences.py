@@ -1,5 +1,6 @@
 """A set of changes as lines for a person. Every line is escaped here, so no interface can forget to."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -34,8 +35,6 @@ def _title(change: Change) -> str:
     else:
         title = f"{'modify' if before else 'create'} {path}"
     title += "/" * (change.folder or (change.removes and before == FOLDER))
-    if before and not change.removes and (change.source or is_file(before) != is_file(change.after)):
-        title += " (in place of what is there)" * (before != change.after)
     return title + ("" if change.mode is None else f" (mode {change.mode:o})")
 
 
@@ -81,15 +80,25 @@ def warning(path: str, run_by: str) -> Line:
     return f"! {exact(path)} runs by itself, outside any jail: {exact(run_by)}", "yellow"
 
 
+def _one_by_one(changes: Sequence[Change]) -> Iterator[Change]:
+    """A move speaks for both of its ends. What something else displaces is shown going, as a deletion."""
+    sources = {change.source for change in changes}
+    for change in changes:
+        is_kept = (is_file(change.before) and is_file(change.after)) or change.before == change.after
+        if change.before and not (is_kept and not change.source):
+            if change.path not in sources:
+                yield Change(path=change.path, before=change.before)
+            change = dataclasses.replace(change, before=None)
+        if not change.removes:
+            yield change
+
+
 def differences(
     changes: Sequence[Change], read: Callable[[str], bytes | None], run_by: Mapping[str, str]
 ) -> list[Difference]:
     """`read` gives a path's old content. Files that run by themselves come first."""
-    sources = {change.source for change in changes}
     found = []
-    for change in changes:
-        if change.removes and change.path in sources:
-            continue
+    for change in _one_by_one(changes):
         flagged = [path for path in (change.path, change.source) if path and path in run_by]
         # A file that is moved to where it will be run is as good as new there, so all of it is shown.
         title, body = _title(change), list(_body(change, read, shows_moved=change.path in run_by))

@@ -56,22 +56,22 @@ class Gate:
         self._named = [grant for grant in self.bound.spec.grants if grant.access == "write"]
         self._reach = [*reach_of(tool.profile), *self.reach_through]
         # In a draft, a tool that writes to its path arguments runs in a copy too.
-        self.stages = tool.stages or bool(self._draft and self._named)
+        self._stages = tool.stages or bool(self._draft and self._named)
         self._pin: Pin | None = None
         self._staged: Pin | None = None
         self._notes: tuple[str, ...] = ()
         self._draft_digest: str | None = None
 
     def call(self, run: Callable[["Gate"], Result] | None = None) -> Result:
-        """Raises Refusal if nothing has run. `run` stands in for a jail; it must use `start` and `collect` as one does."""
+        """Raises Refusal if nothing has run. `run` stands in for the plain jail, and must go through `start`."""
         if self.bound.tool.writes:
             return self._edit()
-        if self.stages and not self._draft:
+        if self._stages and not self._draft:
             for pin in self._pins.approved(self._describe("diff").subject):
                 if not is_stale(pin):
                     return self._place(pin, pin)
         self._pin = self._admit_call()
-        result = (run or Gate._run_jailed)(self)
+        result = (run or Gate._run)(self)
         if self._notes:
             result = dataclasses.replace(result, notes=(*result.notes, *self._notes))
         if not ((staged := self._staged) and result.receipt):
@@ -92,18 +92,18 @@ class Gate:
     def _admit_call(self) -> Pin | None:
         """The approved pin that this run needs, or None if it needs none."""
         self._draft_digest = self._draft.digest if self._draft else None
-        if self.stages and not self._reach:
+        if self._stages and not self._reach:
             return None  # It can change only its copy, and what it changes there is reviewed afterwards.
         pin = self._describe("call")
         # What a draft holds unpinned runs only where nothing can leave or last.
-        runs_unreviewed = self._draft and self._reach and self._draft.paths()
+        runs_unreviewed = self._reach and self._draft_digest not in (None, Draft.EMPTY)
         return self._admit(pin) if runs_unreviewed or self._needs_person(pin) else None
 
     def _describe(self, kind: Literal["call", "diff"], changes: Sequence[Change] = ()) -> Pin:
         tool, values, spec = self.bound
         root, declared, is_call = self.workspace.root, tool.args, kind == "call"
         named = [grant.path for grant in spec.grants if is_call and grant.access != "list"]
-        writable = [] if self.stages or not is_call else self._named
+        writable = [] if self._stages or not is_call else self._named
         granted = [path.removeprefix("{workspace}/") for path in tool.profile.write if is_call]
         touched = [
             *(change.path for change in changes),
@@ -191,15 +191,18 @@ class Gate:
     # Running a tool.
 
     def start(self, draft_digest: str | None, run: Callable[[Called], Result]) -> Result:
-        """Call this last, once the jail is built. `draft_digest` is of the draft as the tool will see it, if it does."""
+        """Call this once the jail is built, so that one that cannot be does not use the pin up.
+
+        `draft_digest` is of the draft as the tool will see it.
+        """
         if (self._pin or self._reach) and draft_digest not in (None, self._draft_digest):
             raise Refusal("approval_required", "the draft has changed since this call was checked; make it again")
         # A receipt's `mutating` is about the real workspace.
-        stays_in_draft = self._draft and self.stages and not self._reach
+        stays_in_draft = self._draft and self._stages and not self._reach
         return self._using(self._pin, self.bound.tool.mutating and not stays_in_draft, run)
 
-    def collect(self, seen: Observation, changes_made: Callable[[], list[Change]]) -> Settled:
-        """Take what a tool that `stages` did to its copy. Call this before its `finished` line is written."""
+    def _collect(self, seen: Observation, changes_made: Callable[[], list[Change]]) -> Settled:
+        """Take what a tool that `stages` did to its copy."""
         try:
             if seen.outcome != "exited":
                 self._notes = ("the tool did not end by itself, so any changes that it made were dropped",)
@@ -217,12 +220,12 @@ class Gate:
         except Refusal as refusal:
             return Settled(refusal=refusal)
 
-    def _run_jailed(self) -> Result:
+    def _run(self) -> Result:
         with self.prepare(self.bound.spec) as prepared:
             view = prepared.view
 
             def run(called: Called) -> Result:
-                settle = (lambda _, seen: self.collect(seen, view.changes)) if self.stages else None
+                settle = (lambda _, seen: self._collect(seen, view.changes)) if self._stages else None
                 return self.recorder.run(prepared, *called[:3], pin=called.pin, settle=settle, **self.options)
 
             return self.start(view.draft_digest, run)
