@@ -12,7 +12,6 @@ from jailbind.fs.locations import package_dir, private_dir, shipped_dir, state_d
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import ModuleType
     from typing import TypeVar
 
     T = TypeVar("T")
@@ -31,7 +30,7 @@ def _installation() -> str:
     return repr((sys.version, sorted(stamps)))
 
 
-def remembered(kind: str, key: str, make: "Callable[[], T]", codec: "ModuleType" = marshal) -> "T":
+def remembered(kind: str, key: str, make: "Callable[[], T]") -> "T":
     """What `make` returns, kept for later processes among jailbind's state, which no tool can touch.
 
     It must be plain values. A damaged entry is made again, and an unwritable folder only costs time.
@@ -44,12 +43,12 @@ def remembered(kind: str, key: str, make: "Callable[[], T]", codec: "ModuleType"
         with open(path, "rb") as file:
             digest, body = file.read(32), file.read()
             if os.fstat(file.fileno()).st_uid == os.geteuid() and hashlib.sha256(salt + body).digest() == digest:
-                value = codec.loads(body)
+                value = marshal.loads(body)
                 return value
     except OSError:
         pass
     value = make()
-    body = codec.dumps(value)
+    body = marshal.dumps(value)
     try:
         private_dir(state_dir(), "compiled")
         replace_file(path, hashlib.sha256(salt + body).digest() + body)

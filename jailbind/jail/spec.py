@@ -5,11 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from jailbind.jail.facts import Supply
-from jailbind.jail.places import WORKSPACE as WORKSPACE
 from jailbind.jail.places import Text
-from jailbind.protocol import Observation as Observation
-
-CACHE = "{cache}"
 
 
 @dataclass(frozen=True, kw_only=True)

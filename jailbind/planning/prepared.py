@@ -33,7 +33,7 @@ class PreparedCall:
     def __init__(self, spec: JailSpec, planned: Planned, pool: Pool, views: viewing.Views) -> None:
         self.spec = spec
         self.planned = planned
-        self.survey = self.layout = survey = planned.survey
+        self.survey = survey = planned.survey
         self._placeholders: list[str] = []
         self._cache: Lease | None = None
         self.view = View(survey.site.root)

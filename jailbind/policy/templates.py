@@ -20,10 +20,3 @@ def parse(text: str, names: Collection[str]) -> Template:
 def arguments(template: Template) -> tuple[str, ...]:
     """The arguments that a template names. No argument has the name of a place."""
     return tuple(name for name in places.names(template) if name not in places.PLACES)
-
-
-NAME = places.NAME
-
-
-def show(template: tuple[places.Text, ...]) -> str:
-    return places.show(template[0] if len(template) == 1 else tuple(map(str, template)))

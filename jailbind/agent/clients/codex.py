@@ -14,7 +14,7 @@ _FEATURES = """
     sleep_tool tool_suggest unified_exec view_image workspace_dependencies
 """.split()
 # No setting switches off the tools that a model's entry in the catalog asks for, so the catalog is replaced.
-_TOOLLESS = {
+_TOOLLESS: dict[str, object] = {
     "apply_patch_tool_type": None,
     "experimental_supported_tools": [],
     "multi_agent_version": None,
