@@ -65,6 +65,7 @@ ALWAYS: "tuple[Condition, ...]" = ((),)
 _INT = 0xFFFFFFFF
 _CLONE_NAMESPACES, _CLONE_THREAD = 0x7E020000, 0x10000
 _MSG_FASTOPEN = 0x20000000
+_PR_GET_AUXV = 0x41555856
 _SOL_SOCKET, _IPPROTO_TCP = 1, 6
 _AT_FDCWD = -100 & _INT
 # The same on both architectures, except for these two.
@@ -92,7 +93,7 @@ CONDITIONS: "Mapping[str, tuple[Condition, ...]]" = {
     "fcntl": _one_of(1, *range(8), 36, 37, 38, 1027, *range(1030, 1035)),
     # Names, the parent-death signal, subreapers and the like. Not PR_SET_DUMPABLE, which would blind the
     # warden, nor PR_SET_PTRACER or PR_SET_SECCOMP.
-    "prctl": _one_of(0, 1, 2, 3, 15, 16, 21, 23, 29, 30, *range(36, 40), 41, 42, 51, 55, 56, 0x53564D41, 0x41555856),
+    "prctl": _one_of(0, 1, 2, 3, 15, 16, 21, 23, 29, 30, *range(36, 40), 41, 42, 51, 55, 56, 0x53564D41, _PR_GET_AUXV),
     # Unix streams and sequenced packets. A datagram can be sent to any address.
     "socketpair": tuple(((0, _INT, 1), (1, 0xF, kind)) for kind in (1, 5)),
     # TCP Fast Open connects without calling connect.
@@ -213,6 +214,9 @@ def _rule(name: str, setting: Setting) -> "tuple[Iterable[Condition], bool]":
     if name in SIGNALS and not setting.signal_scope:
         # The caller's own group lies within the call's session.
         return _SELF if name == "kill" else (), True
+    if name == "prctl" and setting.listener and not setting.signal_scope:
+        # A kernel this old may lack PR_GET_AUXV, so the warden answers it.
+        return [condition for condition in CONDITIONS[name] if condition[0][2] != _PR_GET_AUXV], True
     if name in _AIMED:
         return _AIMED[name], True
     return CONDITIONS.get(name, ALWAYS), name == "ioctl" and (setting.terminals or setting.loopback)

@@ -134,7 +134,7 @@ def test_what_the_warden_serves_is_not_called_denied(project, traced):
 
 
 def test_children_that_exit_do_not_interrupt_a_traced_shell(traced):
-    """Case D2. Unaided, dash takes an interrupted stat for a missing folder."""
+    """Unaided, dash takes an interrupted stat for a missing folder."""
     script = """
         for round in 1 2 3 4 5 6 7 8 9 10; do
             for child in 1 2 3 4 5 6 7 8; do echo a | cat | cat >/dev/null & done

@@ -108,6 +108,8 @@ def conditions(arch, profile, host):
         found["setsockopt"] = ({1: [*range(64), *BITS]}, lambda level: level in (1, 6))
     if not host.signal_scope:
         found["kill"] = itself
+    if host.listener and not host.signal_scope:
+        found["prctl"] = (found["prctl"][0], (PRCTLS - {0x41555856}).__contains__)
     if host.listener and profile.shm:
         found |= dict.fromkeys(("linkat", "unlinkat"), ({0: [*BITS, -100 & 0xFFFFFFFF]}, lambda fd: fd < 1 << 31))
     return found

@@ -9,6 +9,7 @@ import sys
 import pytest
 from jail.probing import PYTHON, check, in_jail, needs_listener, python
 
+from jailbind.jail import compiler
 from jailbind.warden.broker.etc import without_credentials
 
 pytestmark = needs_listener
@@ -200,10 +201,17 @@ def test_address_sanitizer_finds_an_overflow_and_the_receipt_says_that_leaks_go_
     assert [(row["kind"], row["what"]) for row in result.receipt["denials"]] == [("check", "leak check")]
 
 
+@pytest.mark.parametrize("old_kernel", [False, True])
 @pytest.mark.parametrize("profile", ["reader", "writer", "git"])
-def test_a_program_can_ask_for_its_auxiliary_vector(project, profile):
-    statements = ["call('prctl', 0x41555856, ctypes.create_string_buffer(999), 999, 0, 0)"]
-    text = f'extends = "{profile}"\ntoolchains = ["python"]\nscratch = true'
-    results, receipt = in_jail(project, statements, profile=text)
-    # Linux has it from 6.4.
-    assert (results.popitem()[1] in ("ok", "EINVAL"), receipt["denied_syscalls"]) == (True, {})
+def test_a_program_can_ask_for_its_auxiliary_vector(project, monkeypatch, profile, old_kernel):
+    if old_kernel:
+        compile_filter = compiler.filter_for
+        monkeypatch.setattr(compiler, "filter_for", lambda wanted: compile_filter(wanted._replace(signal_scope=False)))
+    script = """
+        import ctypes
+        vector, zero = (ctypes.c_ulong * 128)(), ctypes.c_ulong(0)
+        assert ctypes.CDLL(None).prctl(0x41555856, vector, ctypes.c_ulong(1024), zero, zero) > 0
+        print(dict(zip(vector[::2], vector[1::2]))[6])
+    """
+    result = project.jailed(python(script), f'extends = "{profile}"\ntoolchains = ["python"]')
+    assert (result.stdout, result.receipt["denied_syscalls"]) == (f"{os.sysconf('SC_PAGESIZE')}\n", {})

@@ -49,6 +49,8 @@ def test_files_folders_sockets_and_programs_work_there_and_are_removed(project, 
         "os.chmod(write(n + '.sh', '#!/bin/sh\\necho hi'), 0o700)",
         "assert subprocess.check_output(n + '.sh') == b'hi\\n'",
         "for _ in range(30): subprocess.check_call(shutil.copy('/bin/true', n + '/true')); os.unlink(n + '/true')",
+        "os.rename(n + '.db', n + '.db'); os.rename(n + '.b', n + '.c'); read(n + '.db'); read(n + '.b')",
+        "raw('openat', -100, n.encode() + b'.odd', os.O_CREAT | 1 << 31, 0o600)",
         "assert os.path.basename(n) in os.listdir('/tmp')",
         "subprocess.check_call(['rm', '-r', n + '/a']); subprocess.check_call(['mkdir', '-p', n + '.p/q/r'])",
     ]

@@ -6,7 +6,7 @@ import errno
 import os
 
 from jailbind.kernel import rights
-from jailbind.warden.broker import caller, files, metadata, paths, redirects, targets
+from jailbind.warden.broker import caller, files, metadata, paths, proc, redirects, targets
 from jailbind.warden.broker.ruleset import Ruleset
 from jailbind.warden.trace.denials import Denials
 
@@ -135,7 +135,8 @@ class Broker:
             if self._programs is not None:
                 self._programs[path] = None
             if name == "execve":
-                self._files.before_exec(path := paths.absolute(notice, path))
+                if not self._files.prepare_exec(path := paths.absolute(notice, path)):
+                    self._denials.path(notice, path, "execute")
                 self._denials.tried(notice, name, 0, (path,))
         except caller.Denied:
             self._programs = None  # A partial list would pass for a whole one.
@@ -144,6 +145,9 @@ class Broker:
         self._denials.forget(notice.tid)
         caller.forget_memories()
         notice.proceed()  # Landlock decides what can be executed.
+
+    def _prctl(self, notice: Notice, name: str) -> None:
+        proc.give_auxiliary_vector(notice)
 
     def _ioctl(self, notice: Notice, name: str) -> None:
         request = notice.args[1] & 0xFFFFFFFF
@@ -222,6 +226,7 @@ _DOORS: dict[str, Callable[[Broker, Notice, str], None]] = {
     **dict.fromkeys(targets.CALLS, Broker._aim),
     **dict.fromkeys(("execve", "execveat"), Broker._exec),
     "ioctl": Broker._ioctl,
+    "prctl": Broker._prctl,
     **dict.fromkeys(("socket", "bind", "listen", "connect", "setsockopt", "getsockname"), Broker._socket),
     **dict.fromkeys(("write", "writev", "sendto", "sendmsg", "sendmmsg", "recvfrom", "recvmsg"), Broker._socket),
     **dict.fromkeys(("shmget", "shmat", "shmctl"), Broker._segment),

@@ -41,7 +41,7 @@ _MODE_AT = {"open": 2, "openat": 3, "creat": 1, "mkdir": 1, "mkdirat": 2, "mknod
 
 
 def flags_of(notice: Notice, name: str) -> int:
-    return notice.args[_FLAGS_AT[name]] & 0xFFFFFFFF if name in _FLAGS_AT else _FIXED_FLAGS.get(name, 0)
+    return notice.args[_FLAGS_AT[name]] & 0x7FFFFFFF if name in _FLAGS_AT else _FIXED_FLAGS.get(name, 0)
 
 
 def mode_of(notice: Notice, name: str) -> int:
@@ -64,6 +64,18 @@ def named(notice: Notice, name: str) -> tuple[bytes, ...]:
             path = absolute(notice, path, notice.int32(at - 1) if name in _RELATIVE else AT_FDCWD)
         found += (path,)
     return found
+
+
+def resolved(path: bytes) -> bytes:
+    """Where an absolute path leads. It is empty if nothing is there."""
+    try:
+        handle = handle_on(path)
+    except OSError:
+        return b""
+    try:
+        return caller.real_path(handle)
+    finally:
+        os.close(handle)
 
 
 def handle_on(path: bytes, follow: bool = True) -> int:

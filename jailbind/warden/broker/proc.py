@@ -22,6 +22,7 @@ _READABLE = frozenset(
 _WRITABLE = frozenset(b"comm coredump_filter oom_adj oom_score_adj".split())
 # Folders, and links that lead out of /proc. Landlock judges those.
 _LEFT_TO_LANDLOCK = frozenset(b"cwd exe fd map_files ns root task".split())
+_PR_GET_AUXV = 0x41555856
 ALIASES = {b"/proc/mounts": b"/proc/self/mounts", b"/etc/mtab": b"/proc/self/mounts"}
 
 
@@ -53,3 +54,13 @@ def open_entry(notice: Notice, path: bytes, flags: int, spares: set[int]) -> boo
     finally:
         os.close(folder)
     return True
+
+
+def give_auxiliary_vector(notice: Notice) -> None:
+    """PR_GET_AUXV, which came with Linux 6.4. Without it Rust programs read /proc/self/auxv, or else panic."""
+    if notice.int32(0) != _PR_GET_AUXV:
+        raise caller.Denied
+    with open(f"/proc/{notice.tid}/auxv", "rb", buffering=0) as file:
+        vector = file.readall()
+    caller.write_at(notice, notice.args[1], vector[: notice.args[2]])
+    notice.answer(value=len(vector))

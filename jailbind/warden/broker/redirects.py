@@ -42,7 +42,7 @@ def _stand_in(sandbox: Sandbox, path: bytes) -> bytes | None:
     stand_ins = sandbox.plan.stand_ins
     if not any(known.endswith(b"/" + path.rpartition(b"/")[2]) for known in stand_ins):
         return None
-    return stand_ins.get(os.path.realpath(path))
+    return stand_ins.get(paths.resolved(path))
 
 
 def serve(notice: Notice, name: str, named: tuple[bytes, ...], sandbox: Sandbox) -> bool:

@@ -35,7 +35,10 @@ class Sockets:
         messages.check_flags(notice, call)
         if call == "setsockopt" and (notice.int32(1), notice.int32(2)) in _REFUSED_OPTIONS:
             raise caller.Denied
-        name = caller.describe(notice, notice.int32(0))
+        try:
+            name = caller.describe(notice, notice.int32(0))
+        except PermissionError:
+            name = ""  # A process that is not dumpable can still write to its files.
         if name in self._datagrams.endpoints:
             self._on_datagrams(notice, call, name)
         elif name in self._netlink.pairs:

@@ -101,7 +101,7 @@ class Tmp:
 
     @contextlib.contextmanager
     def _place(self, path: bytes, new: bool, or_scratch: bool = False) -> Iterator[_Place]:
-        """One of the call's names or, if `new`, a free one. What is done to it is noted afterwards."""
+        """One of the call's names or, if `new`, a free one. What is then made there is the call's."""
         folder, _, name = path.rstrip(b"/").rpartition(b"/")
         if name in (b"", b".", b".."):
             raise _Declined
@@ -111,22 +111,23 @@ class Tmp:
             if not (own or (new and self._is_free(place)) or (or_scratch and self._in_scratch(place.path))):
                 raise _Declined
             yield place
-            if place.on_top:
-                self._note(place)
+            if place.path in self._own and not self._is_own(place.path):
+                self._drop(place)
+            if new and place.on_top and place.path not in self._own:
+                self._claim(place)
 
-    def _note(self, place: _Place) -> None:
-        entry = self.listing + b"/" + place.name
-        if place.path in self._own:
-            os.close(self._own.pop(place.path))
-            self._sandbox.writable.remove(place.path)
-            self._sandbox.private.remove(place.path)
-            os.unlink(entry)
-        with contextlib.suppress(FileNotFoundError):
-            self._own[place.path] = os.open(place.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=place.folder)
-            self._sandbox.writable.append(place.path)
-            self._sandbox.private.append(place.path)
-            os.makedirs(self.listing, exist_ok=True)
-            os.symlink(place.path, entry)
+    def _drop(self, place: _Place) -> None:
+        os.close(self._own.pop(place.path))
+        self._sandbox.writable.remove(place.path)
+        self._sandbox.private.remove(place.path)
+        os.unlink(self.listing + b"/" + place.name)
+
+    def _claim(self, place: _Place) -> None:
+        self._own[place.path] = os.open(place.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=place.folder)
+        self._sandbox.writable.append(place.path)
+        self._sandbox.private.append(place.path)
+        os.makedirs(self.listing, exist_ok=True)
+        os.symlink(place.path, self.listing + b"/" + place.name)
 
     def serve(self, notice: Notice, name: str, named: tuple[bytes, ...]) -> bool:
         try:
@@ -233,10 +234,16 @@ class Tmp:
         notice.answer()
         return True
 
-    def before_exec(self, path: bytes) -> None:
-        """If this fails, Landlock refuses the exec."""
-        with contextlib.suppress(OSError, _Declined), self._place(os.path.realpath(path), new=False) as place:
-            self._blanks.substitute(place.folder, place.name)
+    def prepare_exec(self, path: bytes) -> bool:
+        """False if the program is one of the call's that Landlock is going to refuse all the same."""
+        if not self._is_own(real := paths.resolved(path)):
+            return True
+        try:
+            with self._place(real, new=True) as place:
+                self._blanks.substitute(place.folder, place.name)
+        except (OSError, _Declined):
+            return False
+        return True
 
     def close(self) -> int:
         """Remove the call's names, and return the bytes that they held."""

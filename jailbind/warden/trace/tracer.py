@@ -10,7 +10,6 @@ import os
 
 from jailbind.kernel import procfs
 from jailbind.warden.trace import describing, needs
-from jailbind.warden.trace import shell as trace_shell
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,7 +26,6 @@ _MOST_REMEMBERED = 2048
 # For each list in the record: the characters that it may hold, with a fixed charge for each entry.
 _ROOM, _ENTRY = 1 << 18, 32
 _EXECS = ("execve", "execveat")
-_LOOKED_INTO = frozenset((*_EXECS, "rt_sigaction"))
 
 
 class _Tally:
@@ -71,11 +69,10 @@ class Tracer:
             self._last_id = notice.id
             process, counts = self._threads.get(notice.tid) or self._meet(notice.tid)
             counts[name] = counts.get(name, 0) + 1
-            if name in _LOOKED_INTO:
-                self._look_into(notice, name, process)
+            if name in _EXECS:
+                self._note_exec(notice, name, process)
         except Exception:
-            if name != "rt_sigaction":
-                self.lost(notice, "programs" if name in _EXECS else "paths")
+            self.lost(notice, "programs" if name in _EXECS else "paths")
 
     def tried(self, notice: Notice, name: str, flags: int, named: tuple[bytes, ...]) -> None:
         """A call on paths, which is left to Landlock. An open that this process has made before is left out."""
@@ -126,15 +123,14 @@ class Tracer:
         self._threads[tid] = met = process, self._counts.setdefault(process, {})
         return met
 
-    def _look_into(self, notice: Notice, name: str, process: str) -> None:
-        if name == "rt_sigaction":
-            trace_shell.restart_after_sigchld(notice)
-        elif name in _EXECS:
-            del self._threads[notice.tid]  # It is about to have another name.
-            if found := needs.program(notice, name):
-                self._programs.add(self._shown(found[0]), process)
-                if self._judges_paths:
-                    self._judge(found[1], needs.EXECUTE, process)
+    def _note_exec(self, notice: Notice, name: str, process: str) -> None:
+        del self._threads[notice.tid]  # It is about to have another name.
+        if found := needs.program(notice, name):
+            self._programs.add(self._shown(found[0]), process)
+            # The warden lets a program run from the call's names in /tmp, which no rule covers.
+            is_own = any((found[1] + b"/").startswith(root + b"/") for root in self._sandbox.private)
+            if self._judges_paths and not is_own:
+                self._judge(found[1], needs.EXECUTE, process)
 
     def _judge(self, path: bytes, need: Need, process: str) -> None:
         if needs.is_denied(self._ruleset, path, need):
