@@ -101,6 +101,14 @@ def conda(session):
 
 
 @nox.session
+def replays(session):
+    """Real upstream changes are replayed through MCP in a draft, and the drafts' property test runs on more seeds."""
+    _prepare(session)
+    session.run("pytest", "-q", "-s", "tests/slow/replays.py", *session.posargs)
+    session.run("pytest", "-q", "tests/approvals/test_review.py", "-k", "random", env={"DRAFT_SEEDS": "200"})
+
+
+@nox.session
 def soak(session):
     """10,000 calls from 16 threads, with wardens and the agent killed at random."""
     _prepare(session)
@@ -129,5 +137,5 @@ def bench(session):
     session.run(
         "npm", "install", "--silent", "--global", "--prefix", home, "@anthropic-ai/sandbox-runtime", external=True
     )
-    for name in session.posargs[:1] or ("replay", "calls", "scale", "mcp", "receipts", "audit", "proxy"):
+    for name in session.posargs[:1] or ("replay", "calls", "scale", "mcp", "receipts", "audit", "proxy", "changes"):
         session.run("python", f"tests/benchmarks/bench_{name}.py", *session.posargs[1:])

@@ -30,13 +30,13 @@ def sample(project):
     return project
 
 
-@pytest.mark.parametrize("page", ["dev-host.md", "approvals.md"])
+@pytest.mark.parametrize("page", ["dev-host.md", "approvals.md", "drafts.md"])
 def test_shell_examples(sample, page):
     done = sample.unjailed(["bash", "-ec", "".join(examples(page, "sh"))], input="")
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("example", examples("python.md", "python"), ids=len)
+@pytest.mark.parametrize("example", [*examples("python.md", "python"), *examples("drafts.md", "python")], ids=len)
 def test_python_examples(sample, example):
     (script := sample.outside / "example.py").write_text(example)
     done = sample.unjailed([sys.executable, script], input="y\n")
