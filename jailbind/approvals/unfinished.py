@@ -1,13 +1,8 @@
 """Noticing a change that a killed process left half made. Every run does this, so it imports little."""
 
-import hashlib
 import os
 
-from jailbind.fs.locations import state_dir
-
-
-def journal_folder(root: str) -> str:
-    return f"{state_dir()}/journals/{hashlib.sha256(os.fsencode(root)).hexdigest()[:32]}"
+from jailbind.approvals.journals import journal_folder
 
 
 def take_back_unfinished(root: str) -> None:

@@ -16,8 +16,8 @@ import pytest
 
 from jailbind import Binder, Cancel
 from jailbind.approvals import placing
+from jailbind.approvals.journals import journal_folder
 from jailbind.approvals.placing import NotPlaced, place
-from jailbind.approvals.unfinished import journal_folder
 from jailbind.fs.change import FOLDER, Change, digest
 from jailbind.kernel import renaming
 

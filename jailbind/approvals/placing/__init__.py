@@ -10,10 +10,10 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from jailbind.approvals.journals import journal_folder
 from jailbind.approvals.placing.journal import Cancelled, Journal, flush, folders_of
 from jailbind.approvals.placing.preparing import Preparation
 from jailbind.approvals.placing.steps import NotPlaced
-from jailbind.approvals.unfinished import journal_folder
 from jailbind.errors import Refusal
 from jailbind.fs.change import Change
 

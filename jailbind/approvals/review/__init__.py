@@ -73,6 +73,7 @@ class Review:
         self.name = draft.name
         recover(draft.root)
         with draft.locked():
+            undoing.settle(draft)
             self.draft_sha256, everything = draft.digest, draft.changes()
             chosen = [os.path.normpath(os.path.relpath(p, draft.root) if os.path.isabs(p) else p) for p in paths]
             for path in chosen:
@@ -150,17 +151,15 @@ class Review:
             if draft.digest != self.draft_sha256:
                 raise DraftConflict(refusal, {self.name: "the draft has changed since it was shown"})
             if not changes:
-                draft.forget(change.path for change in self._drafted)
+                undoing.let_go(draft, self._drafted)
                 return Result(receipt={}, outcome="exited", exit_code=0)
             undoing.begin(draft, changes, self._drafted)
             try:
                 result = _place(self._binder, draft, "apply", changes)
-            finally:
-                undoing.settle(draft)
-            # A folder that stays only because some of its files were left out is still to be deleted.
-            left = set(draft.paths()) - {change.path for change in self._drafted}
-            staying = {folder for path in left for folder in parents(path)}
-            draft.forget(c.path for c in self._drafted if not (c.removes and c.path in staying))
+            except JailbindError:
+                undoing.abandon(draft)
+                raise
+            undoing.finish(draft, self._drafted)
         return result
 
     def _pairs(self, prefix: str) -> Iterator[tuple[Version | None, Version | None]]:
@@ -242,10 +241,7 @@ class Drafts:
         with draft.locked():
             if not (undo := undoing.last(draft)):
                 raise JailbindError(f"draft {name} has no apply to undo")
-            later = dict.fromkeys(undoing.changed_since(draft, undo), "it was changed in the workspace since")
-            for change in undo.drafted:
-                if (now := draft.change(change.path)) and (now.after, now.mode) != (change.after, change.mode):
-                    later[change.path] = "it was changed in the draft since"
+            later = undoing.later_work(draft, undo)
             if conflicts := later or _unwritable(self._binder, (change.path for change in undo.reverse)):
                 raise DraftConflict(f"undoing draft {name} would lose later work", conflicts)
             # Into the draft first: after a kill, the work is then in both places rather than in neither.

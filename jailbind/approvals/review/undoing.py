@@ -16,6 +16,7 @@ from jailbind.errors import JailbindError
 from jailbind.fs.change import FOLDER, LINK, Change, is_file
 from jailbind.fs.files import replace_file
 from jailbind.workspace.drafts.blobs import flush_file
+from jailbind.workspace.drafts.overlay import parents
 from jailbind.workspace.drafts.store import Draft
 
 _VERSION = 1
@@ -32,6 +33,7 @@ class Undo(NamedTuple):
     modes: dict[str, int | None]
     # Deleted links, which are never made again: path and target.
     links: dict[str, str]
+    modes_set: dict[str, int]
 
 
 def _reverse(change: Change, tree: RealTree, arrival: Change | None) -> Change:
@@ -54,7 +56,7 @@ def _reverse(change: Change, tree: RealTree, arrival: Change | None) -> Change:
 
 
 def begin(draft: Draft, changes: Sequence[Change], drafted: Sequence[Change]) -> None:
-    """Call this before the changes are placed, and `finish` after."""
+    """Call this before the changes are placed, and `finish` or `abandon` after."""
     settle(draft)
     tree, arrivals = RealTree(draft.root), {change.source: change for change in changes}
     reverse = [_reverse(change, tree, arrivals.get(change.path)) for change in changes]
@@ -64,17 +66,33 @@ def begin(draft: Draft, changes: Sequence[Change], drafted: Sequence[Change]) ->
         "drafted": [change_to_json(change) for change in drafted],
         "bases": {c.path: base64.b64encode(draft.base(c.path) or b"").decode() for c in drafted if is_file(c.before)},
         "modes": {change.path: draft.base_mode(change.path) for change in drafted},
+        "modes_set": {change.path: change.mode for change in changes if change.mode is not None},
         "links": {c.path: c.before[len(LINK) :] for c in changes if c.before and c.before.startswith(LINK)},
     }
     replace_file(f"{draft.folder}/{_BEGUN}", json.dumps(record).encode())
     flush_file(f"{draft.folder}/{_BEGUN}")
 
 
-def finish(draft: Draft, applied: bool) -> None:
-    if applied:
-        os.replace(f"{draft.folder}/{_BEGUN}", f"{draft.folder}/{_DONE}")
-    else:
-        os.unlink(f"{draft.folder}/{_BEGUN}")
+def finish(draft: Draft, drafted: Sequence[Change]) -> None:
+    """The changes are placed: these paths follow the workspace again, and the apply can be undone."""
+    let_go(draft, drafted)
+    os.replace(f"{draft.folder}/{_BEGUN}", f"{draft.folder}/{_DONE}")
+
+
+def abandon(draft: Draft) -> None:
+    os.unlink(f"{draft.folder}/{_BEGUN}")
+
+
+def _holds(draft: Draft, change: Change) -> bool:
+    entry = draft.overlay().entries.get(change.path)
+    return entry is not None and (entry.now, entry.mode) == (change.after, change.mode)
+
+
+def let_go(draft: Draft, drafted: Sequence[Change]) -> None:
+    done = [change for change in drafted if _holds(draft, change)]
+    # A folder that stays only because some of its files were left out is still to be deleted.
+    staying = {folder for path in {*draft.paths()} - {change.path for change in done} for folder in parents(path)}
+    draft.forget(change.path for change in done if not (change.removes and change.path in staying))
 
 
 def _read(draft: Draft, name: str) -> Undo | None:
@@ -85,7 +103,7 @@ def _read(draft: Draft, name: str) -> Undo | None:
             raise ValueError
         reverse, drafted = ([change_from_json(each) for each in record[key]] for key in ("reverse", "drafted"))
         bases = {path: base64.b64decode(text) for path, text in record["bases"].items()}
-        return Undo(reverse, drafted, bases, record["modes"], record["links"])
+        return Undo(reverse, drafted, bases, record["modes"], record["links"], record["modes_set"])
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError):
@@ -94,15 +112,28 @@ def _read(draft: Draft, name: str) -> Undo | None:
         ) from None
 
 
-def changed_since(draft: Draft, undo: Undo) -> list[str]:
-    """The paths that are no longer as the apply left them."""
-    return [change.path for change in undo.reverse if present_state(f"{draft.root}/{change.path}") != change.before]
+def _changed_in_workspace(draft: Draft, undo: Undo) -> list[str]:
+    tree = RealTree(draft.root)
+    return [
+        *(change.path for change in undo.reverse if present_state(f"{draft.root}/{change.path}") != change.before),
+        *(path for path, mode in undo.modes_set.items() if (tree.mode(path) or 0) & 0o777 != mode & 0o777),
+    ]
+
+
+def later_work(draft: Draft, undo: Undo) -> dict[str, str]:
+    """What an undo would lose, by path."""
+    held = draft.overlay().entries
+    drafted = (change.path for change in undo.drafted if change.path in held and not _holds(draft, change))
+    later = dict.fromkeys(_changed_in_workspace(draft, undo), "it was changed in the workspace since")
+    return later | dict.fromkeys(drafted, "it was changed in the draft since")
 
 
 def settle(draft: Draft) -> None:
     """After a kill, only the workspace can tell whether an apply that was begun took place."""
-    if begun := _read(draft, _BEGUN):
-        finish(draft, applied=not changed_since(draft, begun))
+    if (begun := _read(draft, _BEGUN)) and _changed_in_workspace(draft, begun):
+        abandon(draft)
+    elif begun:
+        finish(draft, begun.drafted)
 
 
 def last(draft: Draft) -> Undo | None:
