@@ -22,7 +22,6 @@ from jailbind.fs.paths import ancestors
 from jailbind.receipts.recorder import Called, Settled
 from jailbind.result import Result
 from jailbind.text import exact
-from jailbind.workspace.drafts.overlay import parents
 from jailbind.workspace.drafts.store import Draft
 from jailbind.workspace.secrets import secrecy
 
