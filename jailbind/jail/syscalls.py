@@ -125,7 +125,6 @@ class Setting(NamedTuple):
     loopback: bool = False
     shm: bool = False
     terminals: bool = False
-    stand_ins: bool = False
     every_open: bool = False
     observed: frozenset[str] = frozenset()
 
@@ -182,9 +181,6 @@ def _diverted_opens(setting: Setting) -> list[tuple[int, int]]:
         # What shm_open and sem_open pass.
         no_follow, exclusive = _O_NOFOLLOW[setting.arch], os.O_RDWR | os.O_CREAT | os.O_EXCL
         patterns += [(no_follow | _O_DIRECTORY[setting.arch], no_follow), (exclusive, exclusive)]
-    if setting.listener and setting.stand_ins:
-        # What git's fopen passes.
-        patterns += [(os.O_ACCMODE | os.O_CLOEXEC | os.O_NOCTTY | os.O_NONBLOCK, os.O_RDONLY)]
     return patterns
 
 

@@ -17,15 +17,14 @@ class Host(NamedTuple):
     listener: bool = True
     signal_scope: bool = True
     truncate_right: bool = True
-    stand_ins: bool = False
     every_open: bool = False
 
 
 HOSTS = {
     "current": Host(),
     "current, with every open seen": Host(every_open=True),
-    "6.1 with a token in git's config": Host(signal_scope=False, truncate_right=False, stand_ins=True),
-    "6.1 with no listener": Host(listener=False, signal_scope=False, truncate_right=False, stand_ins=True),
+    "6.1": Host(signal_scope=False, truncate_right=False),
+    "6.1 with no listener": Host(listener=False, signal_scope=False, truncate_right=False),
 }
 FLOOR = """brk mmap munmap mremap mprotect madvise futex clone exit exit_group close pipe pipe2 gettid rseq
     set_robust_list rt_sigprocmask rt_sigreturn restart_syscall sched_yield clock_gettime""".split()
@@ -65,7 +64,6 @@ def open_needs_the_warden(flags, arch, profile, host):
         mode == 3
         or (mode == 0 and flags & TRUNC and not host.truncate_right)
         or (host.listener and profile.shm and (shm_open or sem_open))
-        or (host.listener and host.stand_ins and mode == 0 and not flags & (CLOEXEC | NOCTTY | NONBLOCK))
     )
 
 

@@ -52,9 +52,7 @@ class Files:
         opens, path = paths.CALLS[name][0] == "open", named[0]
         if opens and flags & os.O_PATH:
             return False  # Landlock does not govern it.
-        if (self._plan.stand_ins or path.startswith(b"/dev/shm/")) and redirects.serve(
-            notice, name, named, self._sandbox
-        ):
+        if path.startswith(b"/dev/shm/") and redirects.serve(notice, name, named, self._sandbox):
             return True
         if not self._plan.every_open:
             return False

@@ -1,4 +1,4 @@
-"""Files that the warden opens in a tool's place: its private /dev/shm, stand-ins and terminals."""
+"""Files that the warden opens in a tool's place: its private /dev/shm and its terminals."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import errno
 import os
 import stat
 
-from jailbind.kernel import memfd, procfs
+from jailbind.kernel import procfs
 from jailbind.kernel.libc import AT_FDCWD
 from jailbind.warden.broker import caller, paths
 
@@ -38,19 +38,9 @@ def _open_shm(notice: Notice, path: bytes, flags: int, mode: int) -> None:
     caller.hand_over(notice, fd, flags)
 
 
-def _stand_in(sandbox: Sandbox, path: bytes) -> bytes | None:
-    stand_ins = sandbox.plan.stand_ins
-    if not any(known.endswith(b"/" + path.rpartition(b"/")[2]) for known in stand_ins):
-        return None
-    return stand_ins.get(paths.resolved(path))
-
-
 def serve(notice: Notice, name: str, named: tuple[bytes, ...], sandbox: Sandbox) -> bool:
     """Whether the call has been answered."""
     kind, flags = paths.CALLS[name][0], paths.flags_of(notice, name)
-    if kind == "open" and not flags & os.O_ACCMODE and (content := _stand_in(sandbox, named[0])) is not None:
-        caller.hand_over(notice, memfd.sealed(content), flags)
-        return True
     private = [place for path in named if (place := _in_shm(sandbox, path))]
     if len(private) < len(named) or name not in PATHS:
         return False
