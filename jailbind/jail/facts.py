@@ -60,7 +60,6 @@ class Facts(NamedTuple):
     guarded: Mapping[str, str]
     # The entries of each folder that leads to something which a grant must leave out.
     listings: "Mapping[str, Folder]"
-    stand_ins: Mapping[str, bytes]
 
 
 class Site(NamedTuple):

@@ -32,7 +32,7 @@ def _is_held_at_open(confinement: Confinement, host: Host) -> bool:
     return confinement.takes_file and host.traces and not (confinement.trace or confinement.profile.hosts)
 
 
-def setting_for(confinement: Confinement, host: Host, arch: str, stand_ins: bool) -> syscalls.Setting:
+def setting_for(confinement: Confinement, host: Host, arch: str) -> syscalls.Setting:
     """All that the syscall filter depends on."""
     profile, trace = confinement.profile, confinement.trace
     filesystem, _, scopes = host.landlock
@@ -45,7 +45,6 @@ def setting_for(confinement: Confinement, host: Host, arch: str, stand_ins: bool
         loopback=profile.network == "loopback",
         shm=profile.shm,
         terminals=profile.terminals,
-        stand_ins=stand_ins,
         every_open=_sees_every_open(profile, host),
         observed=trace.syscalls if trace else _OPENS if _is_held_at_open(confinement, host) else frozenset(),
     )
@@ -140,7 +139,6 @@ def plan_for(confinement: Confinement, facts: Facts, site: Site) -> Plan:
         shm=profile.shm,
         hosts=profile.hosts,
         ports=profile.ports,
-        stand_ins={os.fsencode(path): content for path, content in facts.stand_ins.items()},
         trace=trace.options if trace else None,
         start_ahead=_may_start_ahead(confinement, site) or _is_held_at_open(confinement, facts.host),
         takes_file=confinement.takes_file,

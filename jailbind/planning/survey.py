@@ -169,7 +169,7 @@ def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey
     left_out = (*hidden, *restrictions.protected, *guarded, *searched)
     facts = Facts(
         host=host,
-        filter=compiler.filter_for(plan.setting_for(confinement, host, compiler.NATIVE, bool(restrictions.stand_ins))),
+        filter=compiler.filter_for(plan.setting_for(confinement, host, compiler.NATIVE)),
         user=_user(),
         passed={name: value for name in profile.pass_env if (value := variables.get(name)) is not None},
         cache=cache,
@@ -183,7 +183,6 @@ def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey
         protected=restrictions.protected,
         guarded=guarded,
         listings=_listings(left_out, {*granted, *read, *write}, restrictions),
-        stand_ins=restrictions.stand_ins,
     )
     return Survey(
         confinement=confinement,
