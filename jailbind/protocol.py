@@ -87,7 +87,6 @@ class Plan(NamedTuple):
     hosts: tuple[str, ...] = ()
     # TCP ports on the host's loopback that the tool may connect to.
     ports: tuple[int, ...] = ()
-    stand_ins: Mapping[bytes, bytes] = {}
     trace: frozenset[str] | None = None
     # Whether the program may be started before its call. Only for one whose command holds no model text, and
     # which reads nothing in the workspace until its stdin has ended.
