@@ -109,7 +109,6 @@ class Restrictions:
     ) -> None:
         self.reasons = dict.fromkeys(hidden, Reason.OWN) | (pointers.hidden if pointers else {})
         self.protected = {*protected, *(pointers.protected if pointers else ())}
-        self.stand_ins: dict[str, bytes] = {}
         self.git_folders = pointers.git_folders if pointers else set()
         self.roots = [search.tree.root for search in searches]
         self._pointers = pointers
