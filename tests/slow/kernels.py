@@ -1,6 +1,6 @@
 """Boots Debian's 6.1 and 6.12 kernels under qemu's software emulation, and runs the confinement tests there.
 
-Run it on Debian 12. Arguments that it does not know go to pytest.
+Run it on Debian 12. Arguments that it does not know go to pytest. Downloads are kept in .nox/guests.
 """
 
 import argparse
@@ -8,14 +8,13 @@ import lzma
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
 import threading
 from pathlib import Path
 
-from kernels_stage import CONFINEMENT, PYTEST, SYSTEM_PYTHON, stage
+from kernels_stage import CONFINEMENT, PYTEST, REPOSITORY, SYSTEM_PYTHON, stage
 
 # With each one's Landlock ABI. The cloud builds have NVMe and ext4 built in, so they need no initramfs.
 KERNELS = {"6.1": ("linux-image-cloud-{}", 2), "6.12": ("linux-image-6.12-cloud-{}", 6)}
@@ -24,13 +23,14 @@ MACHINES = {
     "x86_64": ("amd64", "qemu-system-x86", [], "ttyS0"),
     "aarch64": ("arm64", "qemu-system-arm", ["-machine", "virt", "-cpu", "cortex-a72"], "ttyAMA0"),
 }
-GUEST_PACKAGES = """busybox-static coreutils dash sed tar util-linux iproute2 libc-bin git libseccomp2
+GUEST_PACKAGES = """busybox-static coreutils dash sed tar util-linux iproute2 libc-bin git libseccomp2 grep findutils
     python3 python3-psutil python3-hypothesis""".split()
-MODULES = ("inet_diag", "tcp_diag")
+MODULES = ("inet_diag", "tcp_diag", "udp_diag", "unix_diag")
+GUESTS = REPOSITORY / ".nox" / "guests"
 LONGEST_SECONDS = 3600
 INIT = """#!/bin/busybox sh
 export PATH=/usr/bin:/bin:/usr/sbin:/sbin HOME=/tmp/home LANG=C.UTF-8
-export EXPECT_ABI={abi} EXPECT_YAMA=1 EXPECT_LISTENER=1
+export EXPECT_ABI={abi} EXPECT_YAMA=1 EXPECT_LISTENER=1 EMULATED=1
 busybox mount -t proc proc /proc
 busybox mount -t sysfs sysfs /sys
 busybox mount -t devtmpfs devtmpfs /dev
@@ -106,25 +106,40 @@ def build_root(root, archive):
     (root / "etc/passwd").write_text("root:x:0:0::/tmp/home:/bin/sh\nnobody:x:65534:65534::/tmp/home:/bin/sh\n")
     (root / "etc/hosts").write_text("127.0.0.1 localhost\n")
     run(SYSTEM_PYTHON, "-m", "compileall", "-q", "-s", root, "-p", "/", *root.glob("usr/lib/python3*"))
-    stage(root / "opt", compiled=False)
 
 
-def make_disk(root, kernel, abi, command):
+def download(architecture, versions):
+    """A folder with the guest's root, and with each of these kernels under its version."""
+    home = GUESTS / architecture
+    if missing := [name for name in ("root", *versions) if not (home / name).exists()]:
+        home.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=home) as name:
+            archive, part = Archive(Path(name, "apt"), architecture), Path(name, "part")
+            for wanted in missing:
+                if wanted == "root":
+                    build_root(part, archive)
+                else:
+                    archive.kernel(KERNELS[wanted][0].format(architecture), part)
+                part.rename(home / wanted)
+    return home
+
+
+def make_disk(disk, root, kernel, abi, command):
     for name in MODULES:
         found = next(kernel.rglob(f"{name}.ko*"))
         content = found.read_bytes()
         (root / f"modules/{name}.ko").write_bytes(lzma.decompress(content) if found.suffix == ".xz" else content)
     (root / "init").write_text(INIT.format(abi=abi, modules=" ".join(MODULES), command=shlex.join(command)))
     (root / "init").chmod(0o755)
-    run("/usr/sbin/mke2fs", "-q", "-t", "ext4", "-d", root, kernel / "disk", "2G")
+    run("/usr/sbin/mke2fs", "-q", "-t", "ext4", "-d", root, disk, "2G")
 
 
-def boot(arch, kernel):
+def boot(arch, kernel, disk):
     _, _, machine, console = MACHINES[arch]
     qemu = [
         *(f"qemu-system-{arch}", *machine, "-kernel", next(kernel.glob("boot/vmlinuz-*"))),
         *"-accel tcg -smp 1 -m 2048 -nodefaults -display none -serial stdio -no-reboot".split(),
-        *("-drive", f"file={kernel}/disk,format=raw,if=none,id=disk,cache=unsafe"),
+        *("-drive", f"file={disk},format=raw,if=none,id=disk,cache=unsafe"),
         *("-device", "nvme,drive=disk,serial=disk"),
         *("-append", f"console={console} loglevel=1 panic=-1 mitigations=off root=/dev/nvme0n1 rootwait rw init=/init"),
     ]
@@ -147,21 +162,25 @@ def main():
     parser.add_argument("--kernel", choices=KERNELS, action="append")
     parser.add_argument("--arch", choices=MACHINES, default="x86_64")
     parser.add_argument("--user", action="store_true", help="run the tests as an ordinary user, not as root")
+    parser.add_argument("--only", action="append", metavar="TEST", help="run this file or test, not all of them")
+    parser.add_argument("--download", action="store_true", help="fetch the guests, and boot none")
     options, extra = parser.parse_known_args()
     architecture, qemu, _, _ = MACHINES[options.arch]
     install(qemu, "e2fsprogs", "python3")
     user = "/usr/bin/setpriv --reuid=65534 --regid=65534 --clear-groups".split() if options.user else []
-    command = [*user, "/opt/venv/bin/python", *PYTEST, *CONFINEMENT, *extra]
-    failed = []
+    command = [*user, "/opt/venv/bin/python", *PYTEST, *(options.only or CONFINEMENT), *extra]
+    versions, failed = options.kernel or [*KERNELS], []
+    home = download(architecture, versions)
+    if options.download:
+        return
     with tempfile.TemporaryDirectory(prefix="kernels-") as name:
-        root, archive = Path(name, "root"), Archive(Path(name, "apt"), architecture)
-        build_root(root, archive)
-        for version in options.kernel or KERNELS:
-            (meta, abi), kernel = KERNELS[version], Path(name, version)
-            archive.kernel(meta.format(architecture), kernel)
-            make_disk(root, kernel, abi, command)
-            failed += [] if boot(options.arch, kernel) else [version]
-            shutil.rmtree(kernel)
+        root, disk = Path(name, "root"), Path(name, "disk")
+        run("cp", "-a", home / "root", root)
+        stage(root / "opt", compiled=False)
+        for version in versions:
+            make_disk(disk, root, home / version, KERNELS[version][1], command)
+            failed += [] if boot(options.arch, home / version, disk) else [version]
+            disk.unlink()
     sys.exit(f"the tests failed on Linux {' and '.join(failed)}" if failed else 0)
 
 

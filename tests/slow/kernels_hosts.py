@@ -1,4 +1,4 @@
-"""The confinement tests as an ordinary user, under Docker's default filter, and under an outer listener.
+"""The confinement tests as an ordinary user, under Docker's default filter, under an outer listener, and forked.
 
 Run it with pytest, by name. Each test here runs them all once more.
 """
@@ -46,3 +46,9 @@ def test_under_dockers_default_filter():
 
 def test_under_an_outer_listener():
     run_tests([*OUTER, "listener", "--", sys.executable], REPOSITORY, {**os.environ, "EXPECT_LISTENER": "0"})
+
+
+def test_with_forked_launches():
+    """As on musl, or under shadow stacks. A waiting process needs close_range."""
+    env = {**os.environ, "EXPECT_OUTER_FILTER": "1", "EXPECT_LISTENER": "1"}
+    run_tests([*OUTER, "errno", "close_range=ENOSYS", "--", sys.executable], REPOSITORY, env)

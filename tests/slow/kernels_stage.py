@@ -12,7 +12,8 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 SYSTEM_PYTHON = "/usr/bin/python3"
 CONFINEMENT = [
     *(f"tests/jail/test_{name}.py" for name in "this_host files hidden git doors runtimes".split()),
-    *(f"tests/warden/test_{name}.py" for name in "launch loopback redirects limits lifetime".split()),
+    *(f"tests/warden/test_{name}.py" for name in "launch handle handover signals limits lifetime".split()),
+    *(f"tests/warden/test_{name}.py" for name in "loopback datagrams redirects private tmp denials".split()),
 ]
 PYTEST = ["-m", "pytest", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider", "--disable-plugin-autoload"]
 
@@ -39,7 +40,7 @@ def stage(folder, compiled=True):
     subprocess.run([SYSTEM_PYTHON, "-m", "venv", "--without-pip", venv], check=True)
     (packages,) = venv.glob("lib/*/site-packages")
     for distribution in _distributions(
-        "pytest", "cattrs", "h11", "pyseccomp", *(("hypothesis", "psutil") if compiled else ())
+        *"pytest cattrs dulwich h11 pyseccomp tomli-w tomlkit".split(), *(("hypothesis", "psutil") if compiled else ())
     ):
         for file in distribution.files:
             if file.parts[0] != ".." and file.locate().is_file():
