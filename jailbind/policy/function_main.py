@@ -5,6 +5,7 @@ import sys
 # Python would look in the workspace first, where a json.py could take the tool's place and its variables.
 sys.path[:] = [entry for entry in sys.path if entry]
 
+import gc
 import json
 import os
 from importlib import machinery, util
@@ -39,6 +40,8 @@ def plain(value: "Any") -> "Any":
     return os.fspath(value) if isinstance(value, os.PathLike) else json.JSONEncoder().default(value)
 
 
+# A short call would spend half its time collecting these modules as it exits.
+gc.freeze()
 # Nothing of the workspace is read before this: the interpreter may have been started ahead of its call.
 arguments = json.loads(sys.stdin.buffer.read())
 result = os.fdopen(os.dup(1), "w", encoding="utf-8")
