@@ -5,6 +5,7 @@ from jailbind import imports
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.approvals.pin import Pin as Pin
+    from jailbind.approvals.preview import preview as preview
     from jailbind.approvals.review import DraftConflict as DraftConflict
     from jailbind.approvals.review import Drafts as Drafts
     from jailbind.approvals.review import Review as Review
@@ -38,6 +39,7 @@ _HOMES = {
     "Result": "result",
     "Review": "approvals.review",
     "assert_receipts": "receipts.verify",
+    "preview": "approvals.preview",
     "tool": "decorator",
 }
 __all__ = list(_HOMES)

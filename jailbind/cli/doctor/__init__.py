@@ -20,7 +20,7 @@ from jailbind.policy.model import Policy, Tool
 from jailbind.workspace.workspace import resolve_root
 
 _STYLES = {"ok": "green", "note": "cyan", "warn": "yellow", "fail": "red"}
-_WIDTH = 20
+_WIDTH = 25
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
