@@ -117,6 +117,25 @@ def _startup(search: Search) -> Supply:
     return Supply(support=(folder,), env=env, leading={"PYTHONPATH": folder})
 
 
+def _tox(search: Search) -> Supply:
+    """tox uses the environments that it has already made, where they are, and installs nothing."""
+    settings = (
+        "package=skip",
+        "env_log_dir={scratch}/tox/{{env_name}}/log",
+        "env_tmp_dir={scratch}/tox/{{env_name}}/tmp",
+    )
+    # The second name is the section's in TOML.
+    overrides = [f"{section}.{setting}" for section in ("testenv", "env_run_base") for setting in settings]
+    overrides += [f"{section}.pass_env+=PYTHONPATH,JAILBIND_*" for section in ("testenv", "env_run_base")]
+    return Supply(
+        env={
+            "TOX_WORK_DIR": f"{search.cwd}/.tox",
+            "TOX_SKIP_ENV_INSTALL": "1",
+            "TOX_OVERRIDE": places.parse(";".join([*overrides, "tox.temp_dir={scratch}/tox/tmp"])),
+        }
+    )
+
+
 def find(definition: Definition, search: Search) -> Supply | None:
     for program, trusted in _choose(definition, search):
         if (needed := _needs(definition, program, search, trusted)) is not None:
@@ -133,6 +152,13 @@ def find(definition: Definition, search: Search) -> Supply | None:
         programs={"python": program, "python3": program},
     )
     found = [_for_script(definition, search, bin_folder), chosen, needed, *others, _pytest_limit(search)]
-    if any(_has_editable_install(each, search) for each in (prefix, *further)):
+    uses_tox = not search.profile.write and any(f"{search.cwd}/.tox" == os.path.dirname(other) for other in further)
+    if uses_tox:
+        found.append(_tox(search))
+    if uses_tox or any(_has_editable_install(each, search) for each in (prefix, *further)):
         found.append(_startup(search))
+    if not os.path.lexists(f"{bin_folder}/python"):
+        # Debian has only python3, and a recipe's script says `python`.
+        folder = support.furnish(search, {"python": program})
+        found.append(Supply(bins=(folder,), support=(folder,)))
     return resolver.merged(*found)

@@ -31,6 +31,22 @@ def _redirect() -> None:
                 table[key] = _moved(value) if isinstance(value, str) else [_moved(path) for path in value]
 
 
+def _prefer_sources() -> None:
+    """tox cannot install the project again here, and what it installed before may be out of date."""
+    import glob
+
+    project = _moved(sys.prefix.rpartition("/.tox/")[0])
+    for origin in glob.glob(glob.escape(sys.prefix) + "/lib/*/site-packages/*.dist-info/direct_url.json"):
+        with open(origin) as file, open(os.path.dirname(origin) + "/RECORD") as record:
+            modules = [line.partition(",")[0] for line in record] if "/.tox/" in file.read() else []
+        modules = [name for name in modules if name.endswith(".py") and not name.startswith("__editable__")]
+        roots = [os.path.normpath(project + "/" + name) for name in ("src", ".", "lib", "python")]
+        roots = [root for root in roots if any(os.path.exists(root + "/" + name) for name in modules)]
+        if modules and not roots:
+            sys.exit("tox installed this project earlier, and its sources were not found to take that copy's place")
+        sys.path[:0] = roots[:1]
+
+
 def _make_way() -> None:
     """Run the environment's own sitecustomize, which this one has shadowed."""
     sys.path[:] = [path for path in sys.path if path != os.path.dirname(__file__)]
@@ -47,4 +63,6 @@ def _make_way() -> None:
 if __name__ == "sitecustomize":
     if "JAILBIND_COPY" in os.environ:
         _redirect()
+        if "/.tox/" in sys.prefix:
+            _prefer_sources()
     _make_way()

@@ -1,6 +1,6 @@
 # Functions for the set-ups' `prepare` scripts. They run as root, in the project's folder.
 
-unset VIRTUAL_ENV
+unset VIRTUAL_ENV PYTHONDONTWRITEBYTECODE
 export PATH=$PATH:/usr/sbin UV_CACHE_DIR=$DOWNLOADS/cache/uv UV_LINK_MODE=copy UV_PYTHON_DOWNLOADS=never UV_SYSTEM_CERTS=1
 export npm_config_cache=$DOWNLOADS/cache/npm npm_config_fund=false npm_config_audit=false
 PYTHON=/usr/bin/python3
