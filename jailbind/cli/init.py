@@ -55,7 +55,7 @@ def _installing(chosen: starter.Starter, workspace: Workspace) -> Iterator[str]:
 
 
 def _notes(chosen: starter.Starter, workspace: Workspace) -> list[str]:
-    notes = [recipe.caveat for _, recipe in chosen.tests if recipe.caveat]
+    notes = chosen.caveats()
     if not chosen.recognised:
         notes.append(
             "no kind of project was recognised, so run_unit_tests runs pytest; "

@@ -93,6 +93,10 @@ class Starter:
         helpers = project.possible() if self.suites[0].definition.alone and not kind else []
         self._kinds = list(dict.fromkeys(suite.kind for suite in (*self.suites, *helpers)))
 
+    def caveats(self) -> list[str]:
+        recipes = (self._project.recipe(suite, job) for suite in self.suites for job in ("test", "advice"))
+        return list(dict.fromkeys(recipe.caveat for recipe in recipes if recipe and recipe.caveat))
+
     def other_kinds(self) -> list[str]:
         """Those that the project has a marker of, and whose tests are not run."""
         chosen = {suite.kind for suite in self.suites}

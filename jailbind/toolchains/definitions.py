@@ -78,7 +78,7 @@ class Recipe(NamedTuple):
     A sign is "PATTERN", "PATTERN PATTERN: regular expression" for the files' text, or "@name" for a list in `signs`.
     """
 
-    argv: Sequence[str | Sequence[str]]
+    argv: Sequence[str | Sequence[str]] = ()
     when: Sequence[str] = ()
     also: Sequence[str] = ()
     unless: Sequence[str] = ()
@@ -139,6 +139,8 @@ class Definition(NamedTuple):
     lint: Sequence[Recipe] = ()
     format: Sequence[Recipe] = ()
     install: Sequence[Recipe] = ()
+    # Only a `caveat`, for `init` to print.
+    advice: Sequence[Recipe] = ()
 
 
 def parse(name: str, table: Mapping[str, Any]) -> Definition:
@@ -149,7 +151,7 @@ def parse(name: str, table: Mapping[str, Any]) -> Definition:
     keys["versions"] = Versions(**table.get("versions", {}))
     keys["stores"] = [Store(**store) for store in table.get("stores", ())]
     keys["copy"] = CopyRules(**{key: tuple(value) for key, value in table.get("copy", {}).items()})
-    for job in ("test", "lint", "format", "install"):
+    for job in ("test", "lint", "format", "install", "advice"):
         keys[job] = [Recipe(**recipe) for recipe in table.get(job, ())]
     return Definition(name, **keys)
 

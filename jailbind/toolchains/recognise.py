@@ -86,7 +86,7 @@ class Project:
         return (read_small(f"{self._root}/{path}") or b"")[:100_000].decode("utf-8-sig", "replace")
 
     def recipe(self, suite: Suite, job: str) -> Recipe | None:
-        """The first that suits, of `test`, `lint`, `format` or `install`."""
+        """The first that suits, of `test`, `lint`, `format`, `install` or `advice`."""
         recipes: Sequence[Recipe] = getattr(suite.definition, job)
         for recipe in recipes:
             wanted = (self.shows(suite, signs) for signs in (recipe.when, recipe.also) if signs)
