@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
-from jailbind.errors import Refusal
+from jailbind.errors import JailUnavailable, ProgramMissing, Refusal
+from jailbind.fs import programs
 from jailbind.fs.paths import beneath, real_path
 from jailbind.jail.facts import Site
 from jailbind.jail.spec import JailSpec, PathGrant, Profile
@@ -79,7 +80,7 @@ class Views:
             cache=os.path.dirname(facts.cache) if facts.cache else None,
             keep=keep,
             draft_only=draft_only,
-            surveyed=None if survey.outside is None else survey.restrictions,
+            surveyed=survey.restrictions if writable and survey.outside is not None else None,
             # A built-in tool brings a git folder of its own.
             with_git=self._workspace.root in (*facts.read, *facts.write) and not spec.confinement.git,
         )
@@ -102,8 +103,8 @@ def _shape(
     profile: Profile, writable: bool, written: tuple[str, ...], draft_only: bool, is_whole: bool
 ) -> tuple["Shape", "Keep"]:
     from jailbind.toolchains import copy_rules
+    from jailbind.workspace import storage
     from jailbind.workspace.patterns import matcher
-    from jailbind.workspace.views import storage
     from jailbind.workspace.views.copies import Keep
     from jailbind.workspace.views.kept import EXECUTABLES
     from jailbind.workspace.views.source import Shape
@@ -162,6 +163,17 @@ def site_in(view: View, survey: Survey, cache: "Lease | None") -> Site:
     is_own = _is_copied(view, os.path.dirname(direct.program)) and bool(survey.outside is not None)
     is_writable = survey.confinement.profile.workspace == "copy"
     return Site(view.root, cwd, program if is_own else direct.program, is_writable, inodes)
+
+
+def program_digest(view: View, survey: Survey) -> str | None:
+    """Of the file that will run, which a draft may have changed."""
+    if not (view.is_copy and view.draft_digest and beneath(survey.site.program, survey.site.root)):
+        return survey.program_sha256
+    if not programs.is_program(moved := view.moved(survey.site.program)):
+        raise ProgramMissing(" in the draft")
+    if (found := programs.digest(moved)) != survey.program_sha256 and survey.confinement.sha256:
+        raise JailUnavailable("in the draft, the tool's executable does not have the sha256 that the policy pins")
+    return found
 
 
 def grants_in(view: View, spec: JailSpec) -> Iterator[PathGrant]:

@@ -8,7 +8,7 @@ import pytest
 from jailbind import assert_receipts
 from jailbind.errors import JailbindError
 from jailbind.fs import snapshots
-from jailbind.fs.change import Change
+from jailbind.fs.change import Change, digest
 
 POLICY = """
     [profiles.copy]
@@ -270,3 +270,21 @@ def test_every_built_in_tool_answers_as_if_the_draft_were_applied(project, folde
     drafted = answers(project.binder(draft="fix"))
     for in_draft, applied in zip(drafted, answers(project.binder(approver=lambda _: True)), strict=True):
         assert in_draft == applied
+
+
+def test_the_receipt_and_the_policys_pin_are_for_the_drafts_program(project):
+    old, new = "#!/bin/sh\necho old\n", "#!/bin/sh\necho new\n"
+    project.write("run.sh", old).chmod(0o755)
+    tool = 'profile = "process", argv = ["./run.sh"]'
+    policy = (
+        f'tools.free = {{ id = 21, {tool} }}\ntools.fixed = {{ id = 22, {tool}, sha256 = "{digest(old.encode())}" }}'
+    )
+    binder = project.binder(policy, draft="fix")
+    change(binder, other="")
+    assert binder.dispatch("fixed").stdout == "old\n"
+    change(binder, **{"run.sh": new})
+    assert binder.dispatch("free").stdout == "new\n"
+    assert project.receipts()[-2]["executable_sha256"] == digest(new.encode())
+    assert "sha256 that the policy pins" in binder.dispatch("fixed").detail
+    change(binder, **{"run.sh": None})
+    assert "not found in the draft" in binder.dispatch("free").detail

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from support import JAILBIND, wait_until
 
+from jailbind.jail.spec import Confinement, JailSpec
+from jailbind.policy.load import load_profile
 from jailbind.workspace.views import slot, source
 
 POLICY = '[profiles.copy]\nextends = "process"\nworkspace = "copy"\n'
@@ -213,3 +215,30 @@ def test_a_path_that_only_just_fits_in_the_workspace_is_copied(project, binder):
     os.close(fd)
     for _ in range(3):
         assert run(binder, "find", ".", "-name", "leaf", "-printf", "%f", "-delete") == "leaf"
+
+
+def test_a_view_that_is_held_can_be_brought_up_to_date_in_place(project, way, binder):
+    confinement = Confinement(name="held", profile=load_profile("copy", binder.policy)[0], program="true", timeout=9)
+    with binder._prepare(JailSpec(confinement, ["true"])) as prepared:
+        view = prepared.view
+        root, inode = Path(view.root), os.stat(view.root).st_ino
+        for text in "123":
+            assert not view.is_behind() and view.changes() == []
+            (root / "top").write_text("the server's")
+            assert [(change.path, change.content) for change in view.changes()] == [("top", b"the server's")]
+            project.write("a/b/f", text)
+            assert view.is_behind()
+            view.refresh()
+            assert ((root / "top").read_text(), (root / "a/b/f").read_text()) == ("top", text)
+        assert root.stat().st_ino == inode
+        (root / "a/b/f").write_text("X")
+    assert run(binder, "cat", "top", "a/b/f") == "top3"
+
+
+def test_a_committed_link_out_of_the_workspace_is_no_change_to_git(project):
+    (project.outside / "shared").write_text("beside")
+    (project.root / "link").symlink_to("../outside/shared")
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
+        project.git(*words)
+    binder = project.binder(f'{POLICY}read = ["{project.outside}"]')
+    assert run(binder, "sh", "-c", "git status --short; cat link") == "beside"

@@ -16,10 +16,10 @@ from jailbind.fs.change import FOLDER, Change, State, digest, is_file, read_file
 from jailbind.fs.files import read_small
 from jailbind.fs.locations import private_dir, state_dir
 from jailbind.text import printable
+from jailbind.workspace import storage
 from jailbind.workspace.drafts import format as stored
 from jailbind.workspace.drafts.blobs import MOST_BYTES, MOST_PATHS, Blobs, flush_file, too_large
 from jailbind.workspace.drafts.overlay import Entry, Overlay, parents
-from jailbind.workspace.views import storage
 
 _LOCK_SECONDS = 30
 _is_name = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}").fullmatch

@@ -14,8 +14,8 @@ from jailbind.errors import JailUnavailable
 from jailbind.fs import folders
 from jailbind.fs.files import read_small, replace_file
 from jailbind.fs.locations import cache_dir, private_dir
+from jailbind.workspace import storage
 from jailbind.workspace.git import heads
-from jailbind.workspace.views import storage
 
 # Of all workspaces together, unless the variable says otherwise.
 _LIMIT_VARIABLE, _LIMIT_MB = "JAILBIND_CACHE_MB", 10240

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from jailbind.errors import JailUnavailable
 from jailbind.fs.files import read_small
 from jailbind.fs.paths import beneath
+from jailbind.workspace import storage
 from jailbind.workspace.drafts.overlay import Overlay
 from jailbind.workspace.git import repository as repositories
+from jailbind.workspace.git.repository import Repository
 from jailbind.workspace.secrets import Reason, Secrecy
-from jailbind.workspace.views import ancestors, making, storage
+from jailbind.workspace.views import ancestors, making
 from jailbind.workspace.views.kept import Kept
 from jailbind.workspace.views.making import BlobGone
 from jailbind.workspace.views.slot import Hold, Slot
@@ -119,32 +121,36 @@ class CopyView(View):
         draft, earlier = self._workspace.draft, self._slot.source
         return draft.overlay() if draft else earlier.overlay if earlier else Overlay(self._workspace.root, {})
 
+    def _look(self, repository: Repository | None) -> tuple[Source, int | None, set[str] | None]:
+        """The workspace and the draft as they are now, with the index's mark and what it has announced since."""
+        wanted, slot, overlay = self._wanted, self._slot, self._overlay()
+        if wanted.draft_only:
+            return Source(wanted.shape, self.root, {}, set(), overlay, self._tracking), None, set()
+        mark = changed = None
+        # Asking again would have the index start its watches, which a single call cannot repay.
+        if not (found := None if slot.source else wanted.surveyed):
+            mark, changed, found = self._workspace.changes_since(slot.mark, wanted.secrecy)
+        is_top = bool(repository and not repository.prefix)
+        return (
+            Source(wanted.shape, self.root, found.folders, found.hidden, overlay, self._tracking, is_top),
+            mark,
+            changed,
+        )
+
     def _update(self) -> None:
         workspace, wanted, slot = self._workspace, self._wanted, self._slot
-        repository = None if wanted.draft_only else repositories.find(workspace.root)
-        changed: set[str] | None
+        self._repository = repository = None if wanted.draft_only else repositories.find(workspace.root)
         while True:
-            overlay = self._overlay()
-            if wanted.draft_only:
-                mark, changed = None, set()
-                source = Source(wanted.shape, self.root, {}, set(), overlay, self._tracking)
-            else:
-                is_top = bool(repository and not repository.prefix)
-                if wanted.surveyed and slot.source is None:
-                    # Asking again would have the index start its watches, which a single call cannot repay.
-                    mark, changed, found = None, None, wanted.surveyed
-                else:
-                    mark, changed, found = workspace.changes_since(slot.mark, wanted.secrecy)
-                source = Source(wanted.shape, self.root, found.folders, found.hidden, overlay, self._tracking, is_top)
+            source, mark, changed = self._look(repository)
             try:
                 slot.update(source, changed)
                 break
             except BlobGone:
-                if self._overlay() is overlay:
+                if self._overlay() is source.overlay:
                     raise JailUnavailable("the draft is damaged: the content of one of its files is lost") from None
         slot.mark, self._source, self.size = mark, source, slot.ledger.size
         self.fixtures = frozenset(self._tracking.as_committed)
-        self.draft_digest = overlay.digest if workspace.draft else None
+        self.draft_digest = source.overlay.digest if workspace.draft else None
         if not wanted.draft_only:
             links = ancestors.links_for(workspace.root, wanted.granted)
             above = repository.top if repository and repository.prefix else None
@@ -171,14 +177,15 @@ class CopyView(View):
         staging = Staging(self._slot.copy, self._source, self._kept, self._since, is_unwritable)
         return staging.changes(self._slot.differences())
 
-    def is_current(self) -> bool:
-        if self._overlay() is not self._source.overlay or (self.is_writable and not self._slot.is_untouched()):
-            return False
-        _, changed, found = self._workspace.changes_since(self._slot.mark, self._wanted.secrecy)
-        return changed == set() and found.hidden is self._source.hidden
+    def is_behind(self) -> bool:
+        source, mark, changed = self._look(self._repository)
+        if source.overlay.digest != self._source.overlay.digest or self._slot.differs_from(source, changed):
+            return True
+        self._slot.mark = mark
+        return False
 
     def refresh(self) -> None:
-        if self._hold and not self.is_current():
+        if self._hold and (self.is_behind() or (self.is_writable and not self._slot.is_untouched())):
             try:
                 if self.is_writable:
                     self._slot.take_back(running=True)

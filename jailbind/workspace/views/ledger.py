@@ -5,6 +5,7 @@ another process reads only what was added. No tool can reach it, and it is only 
 means a new copy.
 """
 
+import gc
 import marshal
 import os
 import sys
@@ -27,6 +28,17 @@ class Row(NamedTuple):
     # The folder's own origin, and the bytes on disk of all the stamps.
     origin: Origin
     size: int
+
+
+def _loaded(content: memoryview) -> Any:
+    # The collector would look for cycles among these tuples again and again, which takes longer than reading them.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return marshal.loads(content)
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Ledger:
@@ -76,7 +88,7 @@ class Ledger:
                 rest = memoryview(file.read())
             while rest:
                 length = int.from_bytes(rest[:8], "little")
-                batch: dict[str, Any] = marshal.loads(rest[8 : 8 + length])
+                batch: dict[str, Any] = _loaded(rest[8 : 8 + length])
                 for folder, row in batch.items():
                     self._take(folder, row and Row._make(row))
                 changed.update(batch)

@@ -20,7 +20,7 @@ from jailbind.workspace.views import making
 from jailbind.workspace.views.copy import Copy, Difference
 from jailbind.workspace.views.ledger import Ledger
 from jailbind.workspace.views.source import BLOB, FILE, TEXT, Source
-from jailbind.workspace.views.watch import Watch, misses_mapped_writes
+from jailbind.workspace.views.watch import Seen, Watch, misses_mapped_writes
 
 # The copy is as its ledger says; jailbind was changing it; a tool could write in it.
 _CLEAN, _BUSY, _LENT = "clean", "busy", "lent"
@@ -118,20 +118,28 @@ class Slot:
         elif self._watch or changed:
             self._stale |= changed
             self.copy.made.update(self._entries(changed))
-            self._undo(self._suspects() if self._watch else ())
+            self._undo(self._suspects(self._seen()) if self._watch else ())
+
+    def _stale_folders(self, source: Source, changed: set[str] | None) -> set[str]:
+        """`changed` has the absolute paths that the workspace has announced since `mark`, or is None for any."""
+        if self.source is None or changed is None:
+            return set(self.ledger.rows)
+        stale = self._stale | self._unannounced | source.folders_that_differ_from(self.source)
+        for path in (path[len(source.root) + 1 :] for path in changed if beneath(path, source.root)):
+            # What a folder holds, two levels down, decides whether it is copied.
+            stale.update(parents(path)[:3], self.ledger.beneath(path))
+            # A folder that the draft removed shows for as long as there is anything else in it.
+            stale.update(folder for folder in parents(path) if folder in source.overlay.names)
+        return stale
+
+    def differs_from(self, source: Source, changed: set[str] | None) -> bool:
+        rows = ((folder, self.ledger.rows.get(folder)) for folder in self._stale_folders(source, changed))
+        return any(row and source.origins(folder, row.origin[1]) != row.origins for folder, row in rows)
 
     def update(self, source: Source, changed: set[str] | None) -> None:
-        """`changed` has the absolute paths that the workspace has announced since `mark`, or is None for any."""
+        stale = self._stale_folders(source, changed)
+        # If this fails half-way, everything is compared the next time.
         earlier, self.source = self.source, None
-        if earlier is None or changed is None:
-            stale, self._unannounced = set(self.ledger.rows), set()
-        else:
-            stale = self._stale | self._unannounced | source.folders_that_differ_from(earlier)
-            for path in (path[len(source.root) + 1 :] for path in changed if beneath(path, source.root)):
-                # What a folder holds, two levels down, decides whether it is copied.
-                stale.update(parents(path)[:3], self.ledger.beneath(path))
-                # A folder that the draft removed shows for as long as there is anything else in it.
-                stale.update(folder for folder in parents(path) if folder in source.overlay.names)
         try:
             self.copy.update(source, stale, self._progress(source))
         finally:
@@ -161,9 +169,12 @@ class Slot:
         """The copy is up to date, and a tool is about to use it. With `running`, it has been all along."""
         made, self.copy.made = self.copy.made, set()
         if writable:
+            was_watching = self._watch is not None
             self._keep_watching(made)
             if running:
                 self._doubtful |= made
+                if self._watch and not was_watching:
+                    self._watch.lose_track()
             elif self._watch:
                 self._watch.forget()
             making.settle(os.stat(f"{self.folder}/ledger").st_ctime_ns)
@@ -197,22 +208,24 @@ class Slot:
                 yield folder, ""
                 yield from ((folder, name) for name, origin in row.origins.items() if _is_file(origin))
 
-    def _suspects(self) -> Iterable[str]:
-        seen = self._watch.seen() if self._watch else None
+    def _seen(self) -> Seen:
+        return self._watch.seen() if self._watch else None
+
+    def _suspects(self, seen: Seen) -> Iterable[str]:
         return self.ledger.rows if seen is None else {folder for folder, _ in seen}
 
     def is_untouched(self) -> bool:
-        return self._watch is not None and self._watch.seen() == set()
+        return self._seen() == set()
 
     def differences(self) -> list[Difference]:
         """What the tool has done so far."""
-        return self.copy.differences(self._suspects(), self._opened())[0]
+        seen = self._seen()
+        return self.copy.differences(self._suspects(seen), self._opened(seen))[0]
 
-    def _opened(self) -> set[tuple[str, str]]:
+    def _opened(self, seen: Seen) -> set[tuple[str, str]]:
         """The entries whose times cannot be trusted to show a change."""
         if not self._in_memory:
             return set()
-        seen = self._watch.seen() if self._watch else None
         return set(self._entries(self.ledger.rows)) if seen is None else set(seen)
 
     def _undo(self, suspects: Iterable[str], distrusted: Collection[tuple[str, str]] = ()) -> None:
@@ -220,12 +233,11 @@ class Slot:
 
     def take_back(self, running: bool = False, spare: Callable[[list[Difference]], None] | None = None) -> None:
         """Undo what the tool did. `spare` may first move some of its files away."""
-        suspects, distrusted = set(self._suspects()), self._opened()
+        seen = self._watch.forget() if self._watch else None
+        suspects, distrusted = set(self._suspects(seen)), self._opened(seen)
         if not running:
             distrusted, self._doubtful = distrusted | self._doubtful, set()
             suspects |= {folder for folder, _ in distrusted}
-        elif self._watch:
-            self._watch.forget()
         differences, touched = self.copy.differences(suspects, distrusted)
         if spare:
             spare(differences)

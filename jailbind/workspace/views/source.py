@@ -138,7 +138,7 @@ class Source:
             if status.st_nlink > 1:
                 self.unannounced.add(folder)
         for name, text in listing.links.items():
-            found[name] = (LINK, self._link_text(real, text))
+            found[name] = (LINK, self._link_text(real, name, text))
         for name in listing.folders:
             found[name] = self._folder_origin(join(folder, name), fd)
         for path in self.shape.written:
@@ -173,11 +173,13 @@ class Source:
         # As in the workspace: it is listed, git can tell whether it has changed, and it cannot be opened.
         return (SEALED, status.st_size, status.st_mtime_ns, status.st_mode & stat.S_IXUSR)
 
-    def _link_text(self, folder: str, text: str) -> str:
+    def _link_text(self, folder: str, name: str, text: str) -> str:
         """What makes a link's copy lead to the same place, or to that place's copy."""
         target = os.path.normpath(os.path.join(folder, text))
         if not beneath(target, self.root):
-            return os.path.join(folder, text)
+            # A committed link stays as git knows it, and leads through the folders above the copy.
+            is_kept = text[0] == "/" or self.tracking.is_tracked(f"{folder}/{name}")
+            return text if is_kept else os.path.join(folder, text)
         return self._copy_root + text[len(self.root) :] if beneath(text, self.root) else text
 
     def _folder_origin(self, path: str, parent: int) -> Origin | None:

@@ -35,9 +35,9 @@ class View:
         """
         return []
 
-    def is_current(self) -> bool:
-        """Whether `refresh` would change nothing. False if that cannot be told cheaply."""
-        return True
+    def is_behind(self) -> bool:
+        """Whether the workspace or the draft has something that `refresh` would bring in."""
+        return False
 
     def refresh(self) -> None:
         """For a tool that stays running: undo what it wrote, and take in what others have changed."""

@@ -18,6 +18,8 @@ _FOLDER = _ATTRIB | _MOVED | _CREATE | _DELETE | _SELF | _DONT_FOLLOW
 _EVENT = struct.Struct("=iI4xI")
 _IN_MEMORY = (0x01021994, 0x858458F6)
 
+Seen = set[tuple[str, str]] | None
+
 
 def misses_mapped_writes(path: str) -> bool:
     """On tmpfs and ramfs, a write through a mapping can leave a file's times as they were."""
@@ -36,13 +38,13 @@ class Watch:
         self._root = root
         self._fd = checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
         self._watched: dict[int, tuple[str, str]] = {}
-        self._seen: set[tuple[str, str]] | None = set()
+        self._seen: Seen = set()
 
     def add(self, folder: str, name: str) -> None:
         path = os.fsencode(f"{self._root}/{folder}/{name}".rstrip("/"))
         self._watched[checked(libc.inotify_add_watch(self._fd, path, _FILE if name else _FOLDER))] = folder, name
 
-    def seen(self) -> set[tuple[str, str]] | None:
+    def seen(self) -> Seen:
         """The entries with events since `forget`. None if some events were lost."""
         while True:
             try:
@@ -58,9 +60,13 @@ class Watch:
                 elif number in self._watched and self._seen is not None:
                     self._seen.add(self._watched.pop(number) if mask & _IGNORED else self._watched[number])
 
-    def forget(self) -> None:
-        self.seen()
-        self._seen = set()
+    def forget(self) -> Seen:
+        """Start anew, and return what was seen until now."""
+        seen, self._seen = self.seen(), set()
+        return seen
+
+    def lose_track(self) -> None:
+        self._seen = None
 
     def close(self) -> None:
         if self._fd >= 0:
