@@ -41,6 +41,7 @@ class PreparedCall:
             self._cache = viewing.lease_cache(survey)
             self.view = views.open(spec, survey)
             self.site = viewing.site_in(self.view, survey, self._cache)
+            self.program_sha256 = viewing.program_digest(self.view, survey)
             self._grants = list(viewing.grants_in(self.view, spec))
             self.plan = planned.plan(self.site)
             self.argv = list(self._words())

@@ -89,7 +89,7 @@ class Recorder:
             profile_sha256=planned.profile_sha256,
             filter_sha256=prepared.plan.filter.sha256,
             executable=survey.site.program,
-            executable_sha256=survey.program_sha256,
+            executable_sha256=prepared.program_sha256,
             stdin_sha256=hashlib.sha256(stdin).hexdigest() if stdin else None,
             layers=planned.layers,
             pin=called.pin,
