@@ -157,6 +157,7 @@ ENVELOPE = "*** Begin Patch\n*** Update File: m\n{}*** End Patch\n"
         (CODE, (HEAD + "@@\n def g():  \n-    return 1\n+    return 2\n").replace("\n", "\r\n"), G_IS_2),
         (CODE, ENVELOPE.format("@@ def g():\n-    return 1\n+    return 2\n"), G_IS_2),
         (CODE, ENVELOPE.format("-    return 1\n+    return 2\n*** End of File\n"), G_IS_2),
+        (b"", HEAD + "@@ -1,0 +1,5 @@\n+a\n", b"a\n"),
         (b"a\nb\nc\n", HEAD + "@@\n-c\n+C\n@@\n-a\n+A\n", b"A\nb\nC\n"),
         (b"a\nb\nc\n", HEAD + "@@\n-a\n+A\n b\n@@\n b\n-c\n+C\n", b"A\nb\nC\n"),
         (b"\xef\xbb\xbfa\r\nb", HEAD + "@@\n-a\n+A\n b\n+c\n", b"\xef\xbb\xbfA\r\nb\r\nc"),

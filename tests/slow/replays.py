@@ -21,9 +21,9 @@ from jailbind import assert_receipts
 
 CHANGES = {
     # Its edits go as `edit_repo_file` calls, as one unified diff, or as one `*** Begin Patch`.
-    "click": ("pypi", "8.1.6", "8.1.7", "edits"),
+    "click": ("pypi", "8.1.2", "8.1.3", "edits"),
     "more-itertools": ("pypi", "10.0.0", "10.1.0", "envelope"),
-    "itsdangerous": ("pypi", "2.1.1", "2.1.2", "diff"),
+    "cachetools": ("pypi", "5.3.3", "5.4.0", "diff"),
     "minimist": ("npm", "1.2.5", "1.2.6", "edits"),
 }
 # What packaging adds, and the authors' repository does not hold.
@@ -80,7 +80,6 @@ def install(registry, root):
         root / ".venv/bin/python",
         "install",
         "pytest==7.4.4",
-        "freezegun",
     )
     (site,) = root.glob(".venv/lib/*/site-packages")
     (site / "project.pth").write_text(f"{root / 'src' if (root / 'src').is_dir() else root}\n")
@@ -160,7 +159,7 @@ async def test_an_upstream_change_takes_one_pin_and_ends_as_upstream_has_it(proj
         for paths, passes in ((tests, False), ([path for path in changed if path not in tests], True)):
             for call in calls(form, old, new, paths):
                 assert not (result := await client.call_tool(*call)).is_error, result
-            result = await client.call_tool("run_unit_tests", {"selector": tests[0]})
+            result = await client.call_tool("run_unit_tests", {"selector": tests[-1]})
             assert result.is_error != passes and "refused" not in result.content[0].text, result.content[0].text
 
     assert files(project.root) == old and project.cli("approve").stdout == "No pin waits.\n"

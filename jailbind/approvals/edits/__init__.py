@@ -85,9 +85,9 @@ class _Editor:
         if writes.replace:
             if old is None:
                 raise refuse(f"{writes.path}: No such file or directory")
-            wanted, every = values[writes.replace].encode(), bool(values.get(writes.every or ""))
+            wanted, every = values[writes.replace].encode(), bool(values.get(writes.every)) if writes.every else None
             content, count = replaced(path, old, wanted, content, writes.replace, every, LARGEST_CHANGE)
-            self.notes += [f"replaced {count} occurrence{'s' * (count > 1)}"] * every
+            self.notes += [f"replaced {count} occurrence{'s' * (count > 1)}"] * bool(every)
             self._put(path, old, content)
             return
         encoding.check_whole(path, old or b"")

@@ -61,6 +61,8 @@ class _Finder:
         """`done` is where the hunk before it ended, and `drift` how far that one was from where it claimed."""
         total, first = len(self._lines), self._past_anchors(hunk.anchors, done)
         claimed = [] if hunk.start is None else [hunk.start + drift, hunk.start]
+        if not (wanted or total):
+            return 0
         if not wanted:
             if claimed and claimed[0] > total:
                 raise _Unplaced(f"it has no context, and the file has only {total} lines")
@@ -73,7 +75,9 @@ class _Finder:
             if len(places) == 1 or (places and hunk.anchors):
                 return places[0]
             if places:
-                raise _Unplaced(f"its lines occur more than once, at {name_lines(at + 1 for at in places)}; add context")
+                raise _Unplaced(
+                    f"its lines occur more than once, at {name_lines(at + 1 for at in places)}; add context"
+                )
         known = {line.rstrip() for line in self._lines}
         stray = next((line for line in wanted if line.rstrip() not in known), None)
         cause = "its lines are not in the file in this order"

@@ -63,8 +63,13 @@ def _spliced(text: bytes, places: list[int], old: bytes, new: bytes) -> bytes:
     return b"".join([*pieces, text[done:]])
 
 
-def replaced(path: str, text: bytes, old: bytes, new: bytes, name: str, every: bool, most: int) -> tuple[bytes, int]:
-    """The new content, and how many places changed. `name` is the argument that gave `old`."""
+def replaced(
+    path: str, text: bytes, old: bytes, new: bytes, name: str, every: bool | None, most: int
+) -> tuple[bytes, int]:
+    """The new content, and how many places changed.
+
+    `name` is the argument that gave `old`. `every` is None for a tool that cannot replace more than one.
+    """
     if not old:
         raise refuse(f"{name} is empty")
     if old == new:
@@ -77,7 +82,8 @@ def replaced(path: str, text: bytes, old: bytes, new: bytes, name: str, every: b
         raise refuse(f"{name} does not occur in the file{near_miss(searched, old)}")
     if not every and searched.find(old, searched.find(old) + 1) >= 0:
         lines = name_lines(searched.count(b"\n", 0, at) + 1 for at in occurrences(searched, old))
-        raise refuse(f"{name} occurs more than once, at {lines}; include more of the text around it")
+        other = "" if every is None else ", or replace them all"
+        raise refuse(f"{name} occurs more than once, at {lines}; include more of the text around it{other}")
     if len(text) + count * (len(new) - len(old)) > most:
         raise refuse(f"the file would be larger than {most >> 20} MiB")
     # In Shift JIS, GBK and Big5, the second byte of a character can be an ASCII one.
