@@ -19,7 +19,7 @@ def split_lines(content: bytes | None) -> list[bytes]:
     return io.BytesIO(content or b"").readlines()
 
 
-def _shared(one: Sequence[Any], other: Sequence[Any]) -> int:
+def shared_start(one: Sequence[Any], other: Sequence[Any]) -> int:
     pairs = enumerate(zip(one, other, strict=False))
     return next((at for at, (left, right) in pairs if left != right), min(len(one), len(other)))
 
@@ -36,9 +36,9 @@ class Matcher(difflib.SequenceMatcher[Any]):
         self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
     ) -> difflib.Match:
         old, new = self._old[alo:ahi], self._new[blo:bhi]
-        if head := _shared(old, new):
+        if head := shared_start(old, new):
             return difflib.Match(alo, blo, head)
-        if tail := _shared(old[::-1], new[::-1]):
+        if tail := shared_start(old[::-1], new[::-1]):
             return difflib.Match(alo + len(old) - tail, blo + len(new) - tail, tail)
         if time.monotonic() > self._deadline:
             return difflib.Match(alo, blo, 0)
@@ -47,8 +47,8 @@ class Matcher(difflib.SequenceMatcher[Any]):
 
 
 def hunks(old: list[bytes], new: list[bytes]) -> Iterator[list[Operation]]:
-    same = _shared(old, new)
-    tail = _shared(old[same:][::-1], new[same:][::-1])
+    same = shared_start(old, new)
+    tail = shared_start(old[same:][::-1], new[same:][::-1])
     skipped, cut = max(same - CONTEXT, 0), max(tail - CONTEXT, 0)
     matcher = Matcher(None, old[skipped : len(old) - cut], new[skipped : len(new) - cut])
     for group in matcher.get_grouped_opcodes(CONTEXT):

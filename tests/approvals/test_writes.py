@@ -194,3 +194,58 @@ def test_a_name_that_is_not_utf8_reaches_the_model_as_text(project):
     (project.root / "link").symlink_to("\udcff")
     result = project.binder(approver=lambda pin: True).dispatch("write_repo_file", {"path": "link/f", "content": "x"})
     assert result.for_model().encode() == b"[created \\udcff/f]"
+
+
+def test_two_write_arguments_of_which_the_second_fails_leave_no_file_and_keep_the_pin(project):
+    binder = project.binder("""
+        [tools.both]
+        id = 1
+        profile = "process"
+        argv = ["touch", "--", "{one}", "{two}"]
+        args = { one = { type = "path", access = "write" }, two = { type = "path", access = "write" } }
+        mutating = true
+    """)
+    args = {"one": "a", "two": "missing/b"}
+    Pins().approve(Pins().find(binder.dispatch("both", args).approval))
+    assert binder.dispatch("both", args).outcome == "setup_failed" and names(project.root) == []
+    (project.root / "missing").mkdir()
+    assert binder.dispatch("both", args).ok and (project.root / "a").stat().st_mtime > 0
+
+
+def test_a_staged_diff_has_its_folders_and_large_moves_and_survives_a_failing_exit(project, asked):
+    inode = project.write("old/large", os.urandom(10 << 20)).stat().st_ino
+    policy = """
+        profiles.copy = { extends = "process", workspace = "copy" }
+        [tools.fix]
+        id = 1
+        profile = "copy"
+        argv = ["sh", "-c", "mkdir empty; mv old/large .; rmdir old; echo Fixed; exit 1"]
+        mutating = true
+    """
+    pin = Pins().find(project.binder(policy).dispatch("fix").approval)
+    assert [text for text, _ in preview(pin)][1:] == [
+        "The tool that made this change ended with exit status 1.",
+        "create empty/",
+        "move old/large to large",
+        "delete old/",
+    ]
+    Pins().approve(pin)
+    result = project.binder(policy).dispatch("fix")
+    assert (result.stdout, result.exit_code, names(project.root)) == ("Fixed\n", 1, ["empty", "large"])
+    assert (project.root / "large").stat().st_ino == inode
+
+
+@pytest.mark.parametrize("grant", [".", ".github", ".github/workflows", "docs"])
+def test_a_write_grant_that_covers_a_workflow_needs_a_person_even_at_an_open_gate(project, grant):
+    workflow = project.write(".github/workflows/ci.yml", "old")
+    project.write("docs/a")
+    result = project.binder(f"""
+        profiles.wide = {{ extends = "process", write = ["{grant}"] }}
+        [tools.scribble]
+        id = 1
+        profile = "wide"
+        argv = ["sh", "-c", "echo new > .github/workflows/ci.yml"]
+        mutating = true
+        gate = "open"
+    """).dispatch("scribble")
+    assert workflow.read_text() == "old" and (result.approval is None) == (grant == "docs")

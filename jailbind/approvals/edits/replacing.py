@@ -1,13 +1,13 @@
 """Replacing text in a file's content. No I/O."""
 
 import itertools
-import os
 import re
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 
 from jailbind.approvals.edits.encoding import check_part, not_utf8, refuse
+from jailbind.fs.diffs import shared_start
 
 MOST_LINES_NAMED = 20
 
@@ -43,12 +43,12 @@ def near_miss(text: bytes, part: bytes) -> str:
 
 
 def _spliced(text: bytes, places: list[int], old: bytes, new: bytes) -> bytes:
-    """`places`, `old` and `new` are in terms of LF. New lines end as their neighbours do, and the others as they did."""
+    """`places`, `old` and `new` are in terms of LF. New lines end as their neighbours do, and the rest as they did."""
     plain = _with_lf(text)
     # Where in the LF text a CR was taken out.
     returns = [at - count for count, at in enumerate(occurrences(text, b"\r\n"))]
-    head = len(os.path.commonprefix([old, new]))
-    tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))
+    head = shared_start(old, new)
+    tail = shared_start(old[head:][::-1], new[head:][::-1])
     middle = new[head : len(new) - tail]
     pieces, done, line_end = [], 0, -1
     for at in places:
