@@ -40,7 +40,7 @@ def read_baseline(path: str, policy: Policy) -> Baseline:
 
         # Without the policy's own patterns, which are no part of this file.
         found = read(path, text, load_profile(path, replace(policy, everywhere=Everywhere()))[0])
-        record = found.record and vars(found.record) | {"peak": dict(found.record.peak)}
+        record = vars(found.record) | {"peak": dict(found.record.peak)} if found.record else None
         return stored.flatten(found.profile), record, found.remarks
 
     # A profile with a parent depends on more than its own text.

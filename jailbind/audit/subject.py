@@ -29,7 +29,7 @@ class Subject:
             binder=binder,
             label=intent,
             profile=tool.profile if tool else Profile(name=""),
-            timeout=tool.confinement.timeout if tool else 0,
+            timeout=(tool and tool.confinement.timeout) or 0,
             tool=tool,
             call=lambda chosen, trace: chosen.dispatch(intent, args, trace=trace),
         )

@@ -62,6 +62,8 @@ class Inspector:
         self.files_read = 0
 
     def checkout(self, folder: str) -> Checkout | None:
+        if folder in self._around:
+            return self._around[folder]
         passed, found = [], None
         while folder and folder not in self._around and not (found := self._checkouts.at(folder)):
             passed.append(folder)
@@ -127,11 +129,17 @@ class Inspector:
             for name, reason in by_name.items()
             if reason is not Reason.DOUBTFUL or (name in folder.files and self._confirms_doubt(f"{path}/{name}"))
         }
-        if not folder.files or self._is_dependency(path):
+        parent = path.rpartition("/")[0]
+        if parent in self._around and not any(
+            ".git" in names for names in (folder.files, folder.folders, folder.links)
+        ):
+            self._around[path] = self._around[parent]
+        if secrets.dependencies().of(f"{path}/"[len(self._root) + 1 :]):
             return found
         checkout, now = self.checkout(path), time.time_ns()
         tracked, start = (checkout.tracked, f"{path}/"[len(checkout.top) + 1 :]) if checkout else ((), "")
-        for name in [name for name in folder.files if start + name not in tracked and name not in by_name]:
+        untracked = [name for name in folder.files if start + name not in tracked and name not in by_name]
+        for name in untracked if untracked and not self._is_dependency(path) else ():
             try:
                 status = os.lstat(file := f"{path}/{name}")
             except OSError:

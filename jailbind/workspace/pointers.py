@@ -11,7 +11,7 @@ from jailbind.fs.paths import ancestors, beneath, follow, lies_under
 from jailbind.fs.programs import Stamp, stamp
 from jailbind.workspace import autorun
 from jailbind.workspace.autorun import Guard
-from jailbind.workspace.git import closed, gitdata
+from jailbind.workspace.git import gitdata
 from jailbind.workspace.index import Tree
 from jailbind.workspace.inspection import Inspector
 from jailbind.workspace.secrets import Reason, Secrecy, dependencies, enters_git, is_protected_name, is_template
@@ -38,6 +38,7 @@ class Pointers:
         self._visited = set(self._sources)
         # The git folders that a `.git` file leads to.
         self._behind: set[str] = set()
+        self._in_use: dict[str, Folder] = {}
         for path, folder in self._sources.items():
             if ".git" in folder.files:
                 self._protect_git_data(path)
@@ -135,9 +136,7 @@ class Pointers:
             self.git_folders.add(path)
         is_in_use = enters_git(self._relative(path)) or lies_under(path, self._behind)
         if is_in_use and ("objects" in folder.folders or "objects" in folder.links or "commondir" in folder.files):
-            for name in ("packed-refs", "refs", "lfs"):
-                self._consult(f"{path}/{name}")
-            self.hidden.update(dict.fromkeys(closed.entries(path, folder), Reason.GIT_DATA))
+            self._in_use[path] = folder
         for name in {*folder.files, *folder.links}.intersection(gitdata.CONFIG_NAMES):
             file = self._protect_way(self._consult(f"{path}/{name}"))
             if name in folder.links:
@@ -150,6 +149,16 @@ class Pointers:
                 self.protected.add(end := self._protect_way(self._consult(named)))
                 if secret and os.path.isfile(end):
                     self.hidden[end] = Reason.GIT_CREDENTIAL
+
+    @functools.cached_property
+    def closed_in_git(self) -> list[str]:
+        """The stash, reflogs, hooks and keys. No path argument gets as far as these."""
+        from jailbind.workspace.git import closed
+
+        for path in self._in_use:
+            for name in ("packed-refs", "refs", "lfs"):
+                self._consult(f"{path}/{name}")
+        return [entry for path, folder in self._in_use.items() for entry in closed.entries(path, folder)]
 
     @functools.cached_property
     def guards(self) -> dict[str, Guard]:

@@ -107,7 +107,9 @@ class Restrictions:
         protected: Iterable[str],
         pointers: Pointers | None = None,
     ) -> None:
-        self.reasons = dict.fromkeys(hidden, Reason.OWN) | (pointers.hidden if pointers else {})
+        self.reasons = dict.fromkeys(hidden, Reason.OWN)
+        if pointers:
+            self.reasons |= dict.fromkeys(pointers.closed_in_git, Reason.GIT_DATA) | pointers.hidden
         self.protected = {*protected, *(pointers.protected if pointers else ())}
         self.git_folders = pointers.git_folders if pointers else set()
         self.roots = [search.tree.root for search in searches]

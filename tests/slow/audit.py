@@ -1,6 +1,7 @@
-"""The audit commands against their real peers and consumers: strace, bubblewrap, systemd and Chromium.
+"""The audit commands against their real peers and consumers: strace, bubblewrap, runc, systemd and Chromium.
 
 Usage: audit.py [PYTEST ARGUMENTS]. It installs what is missing with apt, as root or through sudo.
+With --picture it only draws the report for the manual.
 """
 
 import json
@@ -9,6 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import tomllib
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from jailbind.policy.sources import shipped_profiles
 PACKAGES = {
     "strace": "strace",
     "bwrap": "bubblewrap",
+    "runc": "runc",
     "systemd-analyze": "systemd",
     "chromium": "chromium fonts-dejavu-core",
     "gcc": "gcc libc6-dev",
@@ -169,6 +172,34 @@ def test_bubblewrap_runs_a_suite_that_needs_brokered_calls(repo):
     assert "6 passed" in succeed(bubblewrapped(repo, "python", argv))
 
 
+def contained(repo, profile, argv, no_new_privileges=True):
+    """Under runc, which Docker starts its containers with, on this host's own /usr and with no network."""
+    bundle = Path(tempfile.mkdtemp(dir=repo.base))
+    succeed(repo.cli("audit", "export", profile, "--format", "oci", "--out", bundle / "seccomp.json"))
+    runc = [shutil.which("runc", path="/usr/sbin:/usr/bin"), "--root", bundle / "state"]
+    succeed(repo.unjailed([*runc, "spec", "--rootless", "--bundle", bundle]))
+    config = json.loads((bundle / "config.json").read_text())
+    (bundle / "rootfs").mkdir()
+    shared = [path for path in ("/usr", "/bin", "/lib", "/lib64", str(repo.root)) if os.path.exists(path)]
+    config["mounts"] = [mount for mount in config["mounts"] if mount["destination"] in ("/proc", "/dev", "/dev/pts")]
+    config["mounts"] += [{"destination": path, "source": path, "options": ["rbind", "ro"]} for path in shared]
+    config["process"] |= {"terminal": False, "args": argv, "cwd": str(repo.root), "noNewPrivileges": no_new_privileges}
+    config["linux"]["namespaces"].append({"type": "network"})
+    config["linux"]["seccomp"] = json.loads((bundle / "seccomp.json").read_text())
+    (bundle / "config.json").write_text(json.dumps(config))
+    return repo.unjailed([*runc, "--rootless=true", "run", "--bundle", bundle, bundle.name], input="")
+
+
+@pytest.mark.parametrize("learned", [False, True])
+def test_an_oci_runtime_starts_a_container_under_an_export(repo, learned):
+    profile, argv = repo.base / "job.toml" if learned else "process", ["sh", "-c", "cat main.c"]
+    if learned:
+        succeed(repo.cli("audit", "learn", "--profile", "process", "--out", profile, "--", *argv))
+    assert "hello" in succeed(contained(repo, profile, argv))
+    assert "Operation not permitted" in contained(repo, profile, ["ionice"]).stderr
+    assert contained(repo, profile, argv, no_new_privileges=False).returncode != 0
+
+
 @pytest.mark.parametrize("profile", shipped_profiles())
 def test_systemd_accepts_the_drop_in(project, profile):
     unit = project.write("tool.service", "[Service]\nExecStart=/bin/true\n")
@@ -195,5 +226,8 @@ def install():
 
 if __name__ == "__main__":
     install()
+    if sys.argv[1:] == ["--picture"]:
+        os.environ["SCREENSHOT"] = str(Path(__file__).resolve().parents[2] / "docs/images/audit-report.png")
+        sys.argv[1:] = ["-k", "test_the_page_is_drawn"]
     files = [__file__, str(Path(__file__).with_name("report.py"))]
     sys.exit(pytest.main(["-q", "-rP", *files, *sys.argv[1:]]))
