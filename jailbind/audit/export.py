@@ -27,6 +27,10 @@ _SOCKETS = tuple(
     ((0, _INT, family), (1, 0xF, kind), (2, _INT, protocol))
     for family, kind, protocol in ((1, 1, 0), (1, 5, 0), (2, 1, 0), (2, 1, 6), (10, 1, 0), (10, 1, 6))
 )
+# What runc calls between loading the filter and starting the tool, its Go runtime included.
+_RUNTIME_CALLS = """
+    epoll_ctl epoll_pwait fcntl fstat fstatfs getdents64 getpid getppid nanosleep newfstatat openat tgkill write
+""".split()
 _NO_NEW_PRIVILEGES = "Run it with no-new-privileges, or the runtime loads the filter too early to start the tool."
 _ONLY_SYSCALLS = "Only syscalls are exported. The profile's paths, hidden files, hosts, variables and limits are not."
 
@@ -98,10 +102,13 @@ def _oci_rule(names: list[str], comment: str | None) -> dict[str, Any]:
 
 
 def _oci(plan: _Plan) -> Export:
-    comments = {name: note.text for note in plan.notes for name in note.names}
+    notes = [*plan.notes, Note((), _NO_NEW_PRIVILEGES)]
+    if runtime := tuple(name for name in _RUNTIME_CALLS if name not in plan.allowed):
+        notes.append(Note(runtime, "allowed beyond the profile, because the runtime needs them to start the tool"))
+    comments = {name: note.text for note in notes for name in note.names}
     whole: dict[str | None, list[str]] = {}
     limited = []
-    for name, conditions in sorted(plan.allowed.items()):
+    for name, conditions in sorted((plan.allowed | dict.fromkeys(runtime, syscalls.ALWAYS)).items()):
         if conditions == syscalls.ALWAYS:
             whole.setdefault(comments.get(name), []).append(name)
             continue
@@ -118,7 +125,7 @@ def _oci(plan: _Plan) -> Export:
         "architectures": [f"SCMP_ARCH_{plan.setting.arch.upper()}"],
         "syscalls": rules,
     }
-    return Export(f"{json.dumps(document, indent=2)}\n".encode(), [*plan.notes, Note((), _NO_NEW_PRIVILEGES)])
+    return Export(f"{json.dumps(document, indent=2)}\n".encode(), notes)
 
 
 def _wrapped(prefix: str, text: str) -> list[str]:

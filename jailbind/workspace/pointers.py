@@ -17,6 +17,10 @@ from jailbind.workspace.inspection import Inspector
 from jailbind.workspace.secrets import Reason, Secrecy, dependencies, enters_git, is_protected_name, is_template
 
 
+def _pointers_in(folder: Folder) -> tuple[object, ...]:
+    return folder.readable, folder.links, "HEAD" in folder.files, folder.files.get(".git"), folder.folders.get(".git")
+
+
 class Pointers:
     """All paths are resolved. Whatever makes a file hidden is protected, or one call could show it to the next.
 
@@ -35,7 +39,8 @@ class Pointers:
         self._marks = [tree.version for tree in trees]
         self._stamps: dict[str, Stamp] = {}
         self._sources = {path: tree.folders[path] for tree in trees for path in tree.with_pointers}
-        self._visited = set(self._sources)
+        # The folders that links lead to, where the names of plain files count too.
+        self._visited: set[str] = set()
         # The git folders that a `.git` file leads to.
         self._behind: set[str] = set()
         self._in_use: dict[str, Folder] = {}
@@ -56,12 +61,21 @@ class Pointers:
         for number, tree in enumerate(self.trees):
             if tree.version != self._marks[number]:
                 relisted = tree.relisted.since(self._marks[number])
-                if relisted is None or relisted & self._visited or relisted & tree.with_pointers:
+                if relisted is None or not all(self._is_unaffected(path, tree) for path in relisted):
                     return False
                 self._marks[number] = tree.version
+                # A hook's word is taken for a script once a file has that name.
+                vars(self).pop("guards", None)
         if not all(checkout.is_current() for checkout in self._inspector.consulted):
             return False
         return all(stamp(path) == seen for path, seen in self._stamps.items())
+
+    def _is_unaffected(self, path: str, tree: Tree) -> bool:
+        old, new = self._sources.get(path), tree.folders.get(path) if path in tree.with_pointers else None
+        if path in self._visited or not (old and new):
+            return not (path in self._visited or old or new)
+        self._sources[path] = new
+        return "HEAD" not in old.files and _pointers_in(old) == _pointers_in(new)
 
     def _consult(self, path: str) -> str:
         self._stamps.setdefault(path, stamp(path))
@@ -116,15 +130,11 @@ class Pointers:
             return
         if reason is Reason.DOUBTFUL and not beneath(target, self._root):
             return  # Such as a link to the system's certificates.
-        if (reason is Reason.DOUBTFUL or self._came_with_checkout(link)) and self._is_as_committed(target, reason):
+        if reason is not Reason.PATTERN and self._came_with_checkout(link) and self._came_with_checkout(target):
             return
-        self.hidden[target] = reason if reason is Reason.PATTERN else Reason.OTHER_NAME
-
-    def _is_as_committed(self, path: str, reason: Reason) -> bool:
-        checkout = self._inspector.checkout(os.path.dirname(path)) if beneath(path, self._root) else None
-        if not checkout or reason is Reason.PATTERN:
-            return False
-        return checkout.is_as_committed(path) if reason is Reason.DOUBTFUL else checkout.tracks(path)
+        checkout = reason is Reason.DOUBTFUL and self._inspector.checkout(os.path.dirname(target))
+        if not (checkout and checkout.is_as_committed(target)):
+            self.hidden[target] = reason if reason is Reason.PATTERN else Reason.OTHER_NAME
 
     def _protect_git_data(self, top: str) -> None:
         for named in gitdata.data_folders(self._consult(f"{top}/.git")):
@@ -172,7 +182,7 @@ class Pointers:
             folders = [f"{top}/.git"] if os.path.isdir(f"{top}/.git") else gitdata.data_folders(f"{top}/.git")
             found += [(path, autorun.RUN_BY_GIT) for path in run_by_git(top, folders, self._consult)] if folders else []
         for path, folder in inside.items():
-            if not dependencies().of(self._relative(path)):
+            if folder.links and not dependencies().of(self._relative(path)):
                 found += self._guarded_links(path, folder)
         guards: dict[str, Guard] = {}
         for named, guard in sorted(found, key=lambda pair: pair[1].strictness()):

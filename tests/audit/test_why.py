@@ -74,6 +74,17 @@ def test_the_denial_that_the_error_names_comes_first(project, jb, job, fatal):
     assert found["cause"] == found["denied"][0] and found["cause"]["target"].endswith(fatal)
 
 
+def test_a_folder_is_not_blamed_because_a_traceback_passes_through_it(project, jb, job):
+    for name in ("lib/.hidden/a.py", "data/a.txt"):
+        (project.outside / name).parent.mkdir(parents=True)
+        (project.outside / name).touch()
+    lib, data = project.outside / "lib", project.outside / "data/a.txt"
+    script = f"ls {lib} 2>/dev/null; echo {lib}/.hidden/a.py; cat {data}"
+    found = jb("why", *job(script), "--json").json()
+    assert [each["target"] for each in found["denied"] if not each["harmless"]] == [str(data), str(lib)]
+    assert found["proposal"] == [f'read = ["{data}"]']
+
+
 def test_the_last_denial_comes_first_if_the_tool_says_nothing(project, jb, job):
     for name in "ab":
         (project.outside / name).touch()

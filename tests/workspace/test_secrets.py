@@ -169,8 +169,8 @@ def test_the_checkout_does_not_choose_what_is_hidden(checkout):
     checkout.write("app/pyvenv.cfg")
     checkout.write("app/conda-meta/x")
     commit(checkout)
-    for name in ("local", "app/etc/server.key"):
-        checkout.write(name, "dummy")
+    for name in ("local", "app/etc/server.key", "test_a.py", "test_c.py"):
+        checkout.write(name, "changed")
     assert set(hidden(checkout)) - {".env", ".npmrc"} == {"local", "app/etc/server.key"}
 
 

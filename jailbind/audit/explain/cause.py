@@ -23,7 +23,7 @@ _NAMED, _LIKELY, _SHORTEST_NAME = 8, 4, 4
 
 def mentions(output: str, name: str) -> bool:
     """As a whole name, and not as a part of a longer one."""
-    return name in output and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|[./]\w)", output))
+    return name in output and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w|/[\w.])", output))
 
 
 def _is_named(finding: Finding, output: str, root: str) -> bool:
@@ -50,7 +50,7 @@ def _evidence(
     if finding.kind == "limit":
         yield 4 * _NAMED, "it ended the call"
     elif finding.kind == "variable":
-        yield _LIKELY + 1, "the output names it, and it is set for you but not in the jail"
+        yield _NAMED, "the output names it, and it is set for you but not in the jail"
         return
     elif _is_named(finding, output, root):
         yield _NAMED, "the output names it"
@@ -66,14 +66,16 @@ def ranked(findings: Sequence[Finding], output: str, receipt: Mapping[str, Any],
     rows = [row for row in receipt.get("denials") or () if row["kind"] != "check"]
     # Programs look for many files that are simply not there.
     rows = [row for row in rows if row["kind"] != "absent" or row["what"].replace("{copy}", root) in known]
+    places = [_position(finding, rows, root) for finding in findings]
+    found = [list(_evidence(finding, output, rows, at, root)) for finding, at in zip(findings, places, strict=True)]
+    # Where the output names a denial, the circumstances of the others count for little.
+    enough = _NAMED if any(points >= _NAMED for evidence in found for points, _ in evidence) else _LIKELY
     scored = []
-    for finding in findings:
-        at = _position(finding, rows, root)
-        evidence = list(_evidence(finding, output, rows, at, root))
+    for finding, at, evidence in zip(findings, places, found, strict=True):
         score = sum(points for points, _ in evidence)
-        remedy = replace(finding.remedy, harmless=finding.harmless and score < _LIKELY)
+        remedy = replace(finding.remedy, harmless=finding.harmless and score < enough)
         # Some programs die without a word, and then what they were denied last is all there is to go by.
-        is_likely = score >= _LIKELY or (not finding.harmless and bool(score) and not output.strip())
+        is_likely = score >= enough or (not finding.harmless and bool(score) and not output.strip())
         judged = replace(finding, remedy=remedy, evidence=tuple(why for _, why in evidence), likely=is_likely)
         scored.append(((not remedy.harmless, score + 3 * (not finding.harmless), -1 if at is None else at), judged))
     return [finding for _, finding in sorted(scored, key=lambda pair: pair[0], reverse=True)]

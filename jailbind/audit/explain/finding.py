@@ -1,6 +1,6 @@
 """One thing that the jail denied or withheld, and the change of policy that would permit it. No I/O."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -51,10 +51,10 @@ class Finding:
         return {**own, **vars(self.remedy), "lines": self.remedy.lines}
 
 
-def proposal(findings: Iterable[Finding]) -> Remedy:
-    """The changes that carry no warning, as one. It is for a person to make."""
+def proposal(findings: Sequence[Finding]) -> Remedy:
+    """The changes that carry no warning, as one. If some findings are likely causes, the others are left out."""
     change: dict[str, Any] = {}
-    for remedy in (finding.remedy for finding in findings):
+    for remedy in (finding.remedy for finding in [each for each in findings if each.likely] or findings):
         for key, item in () if remedy.harmless or remedy.warning else remedy.change.items():
             change[key] = sorted({*change.get(key, ()), *item}) if isinstance(item, list) else item
     return Remedy(change=change)

@@ -28,6 +28,7 @@ _TOP = re.compile(r"\$\(git rev-parse --show-toplevel\)|`git rev-parse --show-to
 _BESIDE = re.compile(r"""\$\(dirname (?:-- )?["']?\$\{?(?:0|BASH_SOURCE(?:\[0\])?)\}?["']?\)|\$\{0%/\*\}""")
 _VARIABLE = re.compile(r"^\$\{?\w+\}?(?=/)")
 _WORD = re.compile(r"""(?:"[^"\n]*"|'[^'\n]*'|\\.|[^\s;&|()`<>"'\\])+|[;&|()`\n]""")
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php")
 _IS_SHELL = re.compile(rb"(?!#!)|#!.*sh\b").match
 _MOST_SCRIPTS, _LONGEST_SCRIPT = 500, 1 << 16
 
@@ -59,7 +60,7 @@ def _paths(script: str, top: str, beside: str) -> Iterator[str]:
             yield from paths if known else filter(os.path.isfile, paths)
         elif "$" not in word:
             path = os.path.join(top, os.path.expanduser(word))
-            if "/" in word or os.path.isfile(path):
+            if "/" in word or word.endswith(_SCRIPT_SUFFIXES) or os.path.isfile(path):
                 yield path
 
 
