@@ -82,10 +82,10 @@ class Warden:
         finally:
             sandbox.close()
         self._reusable = not report.last
-        if self._reusable and self.host.waiting_processes:
+        if self._reusable:
             try:
                 blueprint.spare = self._sandbox(blueprint)
-                self.spares.add(blueprint.spare.pid)
+                self.spares |= {blueprint.spare.pid} - {0}
             except OSError:
                 pass  # The next call tries again, and reports it.
 
