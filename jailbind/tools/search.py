@@ -1,10 +1,12 @@
 """The built-in tool `search`. git is given the list of files as its index, so it opens no other."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from jailbind.fs.paths import lies_under
 from jailbind.result import Result, few
 from jailbind.tools import globs, paging, patterns
 from jailbind.tools.call import TOO_LARGE, Call, Ran
@@ -18,9 +20,8 @@ _RECORD = re.compile(rb"Binary file ([^\0]*?) matches\n|--\n|([^\0]+)\0(\d+)\0(?
 # With this beside the model's pattern, git names each binary file that it would otherwise pass over in silence.
 _ANY_NUL = r"\x00"
 _STRAY_BYTE = r"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})[\x80-\xbf](*SKIP)(*F)|[\x80-\xff]"
-_NEVER_TEXT = tuple(
-    f".{kind}" for kind in "png jpg jpeg gif ico webp woff woff2 ttf pdf zip gz jar mo pyc class".split()
-)
+# Not opened unless the call names them, since these are a fifth of some projects' files.
+_NEVER_TEXT = re.compile(r"(?s).*(?:\.(?:png|jpe?g|gif|ico|webp|woff2?|ttf|zip|gz|jar|pyc)|/LC_MESSAGES/[^/]*\.mo)")
 _MOST_SAMPLED = 200
 
 
@@ -33,6 +34,22 @@ class Line(NamedTuple):
 
 
 _GAP = Line(b"", b"", b"", b"")
+
+
+class Selection(NamedTuple):
+    index: bytes
+    size: int
+    withheld: list[str]
+    binary: list[str]
+
+
+@functools.lru_cache(8)
+def _selected(scope: files.Scope, hidden: frozenset[str], glob: str | None) -> Selection:
+    names = list(filter(globs.matcher(glob, scope.path), scope.names)) if glob else scope.names
+    withheld = [name for name in names if lies_under(name, hidden)] if hidden else []
+    binary = [] if glob or len(names) == 1 else list(filter(_NEVER_TEXT.fullmatch, names))
+    wanted = set(names).difference(withheld, binary)
+    return Selection(session.index_of(wanted), len(wanted), withheld, binary)
 
 
 def _parsed(output: bytes) -> tuple[list[Line], set[str]]:
@@ -69,14 +86,14 @@ def _grep(call: Call, index: bytes) -> Ran:
     return call.accept(ran, (0, 1))
 
 
-def _note_binaries(call: Call, binary: set[str]) -> None:
-    unknown = sorted(name for name in binary if not name.lower().endswith(_NEVER_TEXT))
-    marked = {name: marked_encoding(files.start_of(call, name)) for name in unknown[:_MOST_SAMPLED]}
+def _note_binaries(call: Call, found: set[str], by_name: list[str]) -> None:
+    binary = sorted(found)
+    marked = {name: marked_encoding(files.start_of(call, name)) for name in binary[:_MOST_SAMPLED]}
     if wide := [f"{shown(name)} ({encoding})" for name, encoding in marked.items() if encoding]:
         call.notes.append(f"not searched, because they are not UTF-8: {few(wide)}")
-    # Those that might be taken for text come first.
-    if rest := [name for name in (*unknown, *sorted(binary.difference(unknown))) if not marked.get(name)]:
-        call.notes.append(f"not searched, because they are binary or not UTF-8: {few(map(shown, rest), 3)}")
+    if rest := [name for name in binary if not marked.get(name)] + by_name:
+        listed = few([*map(shown, rest[:3]), *rest[3:]], 3)
+        call.notes.append(f"not searched, because they are binary or not UTF-8: {listed}")
 
 
 def _not_utf8(call: Call, index: bytes) -> list[str]:
@@ -97,10 +114,8 @@ def _page(call: Call, lines: list[Line]) -> str:
 def answer(call: Call) -> Result:
     values = call.values
     pattern, is_literal = values["pattern"], values.get("literal", False)
-    matches = globs.matcher(values["glob"], values["path"]) if "glob" in values else None
     scope = files.scope(call)
-    names, withheld = files.without_hidden(call, list(filter(matches, scope.names)) if matches else scope.names)
-    index = session.index_of(tuple(names))
+    index, size, withheld, never_text = _selected(scope, files.hidden(call), values.get("glob"))
     ran = _grep(call, index)
     lines, binary = _parsed(ran.output)
     text = _page(call, lines)
@@ -111,14 +126,14 @@ def answer(call: Call) -> Result:
     garbled = {os.fsdecode(line.name) for line in lines if not (line.text.isascii() or paging.is_utf8(line.text))}
     # In another encoding, an accent matches neither itself nor a wildcard.
     could_miss = not lines and not is_literal and re.search(r"(?<!\\)\.|\[\^|\\[wSWD]", pattern)
-    if could_miss or len(names) == 1 or patterns.depends_on_encoding(pattern):
+    if could_miss or size == 1 or patterns.depends_on_encoding(pattern):
         garbled.update(_not_utf8(call, index))
     if garbled:
         listed = few(map(shown, sorted(garbled)))
         call.notes.append(f"not UTF-8, so only their ASCII text can match, and {paging.NOT_UTF8}: {listed}")
-    _note_binaries(call, binary)
+    _note_binaries(call, binary, never_text)
     if not lines:
-        found_none = f"no line matches in {len(names) - len(binary)} files" if names else "there is no file to search"
-        call.notes += [found_none + " that the glob selects" * bool(matches)]
+        searched = f"no line matches in the {size - len(binary)} text files" if size else "there is no file to search"
+        call.notes.append("no line matches" if size == 1 else searched + " that the glob selects" * ("glob" in values))
         call.notes += [*patterns.hints(pattern, is_literal), *scope.caveats]
     return call.result(text, withheld, exit_code=int(not lines))

@@ -1,4 +1,4 @@
-"""The built-in tool `git_diff`. git first names what changed, and is then asked for the files that may be shown."""
+"""The built-in tool `git_diff`. A patch is shown only if each name that git gave for it may be."""
 
 import hashlib
 import os
@@ -61,15 +61,25 @@ def _hidden(git: Git, names: list[str], diff: Diff) -> set[str]:
 
 
 def _add_tracked(git: Git, revision: str, path: str, diff: Diff) -> list[Change]:
-    changes = list(_changes(git.compare("diff", ["--raw", "-z", "--relative", revision, "--", literal(path)]).output))
+    words, wants_patch = [*_options(git), revision, "--"], not git.call.values.get("names_only")
+    # Usually no hidden file has changed, and one command gives both. git fails on one that it cannot open.
+    both = git.attempt(["diff", "--raw", "--patch", "-z", *words, literal(path)]) if wants_patch else None
+    if both and both.result.exit_code == 0 and not both.result.stderr:
+        raw, separator, patch = git.accept(both).output.partition(b"\0\0")
+        raw += separator[:1]
+    else:
+        raw, patch = git.compare("diff", ["--raw", "-z", *words, literal(path)]).output, None
+    changes = list(_changes(raw))
     names = list(dict.fromkeys(name for change in changes for name in change.names))
     hidden = _hidden(git, names, diff)
     for change in changes:
         diff.summary.append(f"{change.status} {' -> '.join(shown(git.folder + name) for name in change.names)}\n")
-    if (wanted := [name for name in names if name not in hidden]) and not git.call.values.get("names_only"):
+    if patch is not None and not hidden:
+        diff.patch += patch
+    elif wants_patch and (wanted := [name for name in names if name not in hidden]):
         pathspecs = [*map(literal, wanted if len(wanted) <= _MOST_PATHSPECS else [path])]
         pathspecs += [f":(exclude,literal){name}" for name in sorted(hidden)]
-        diff.patch += git.compare("diff", [*_options(git), revision, "--", *pathspecs]).output
+        diff.patch += git.compare("diff", [*words, *pathspecs]).output
     return changes
 
 
@@ -78,22 +88,21 @@ def _is_large(git: Git, name: str) -> bool:
     return os.path.isfile(path) and os.lstat(path).st_size > _LARGEST_UNTRACKED
 
 
-def _add_untracked(git: Git, path: str, diff: Diff) -> None:
+def _add_untracked(git: Git, names: list[str], diff: Diff) -> None:
     call = git.call
-    names = files.within(files.whole(call).untracked.get(git.folder, []), path)
     diff.summary += [f"? {shown(git.folder + name)}\n" for name in names]
-    if call.values.get("names_only"):
+    if not names or call.values.get("names_only"):
         return
     # The shallow ones first, since those are more often a person's or a model's.
     first = sorted(names, key=lambda name: name.count("/"))[:_MOST_UNTRACKED]
     hidden = _hidden(git, first, diff)
     wanted = {name for name in first if name not in hidden and name[-1] != "/" and not _is_large(git, name)}
     if wanted:
-        index = session.index_of(tuple(git.repository.prefix + name for name in wanted), git.snapshot.oid_bytes)
+        index = session.index_of([git.repository.prefix + name for name in wanted], git.snapshot.oid_bytes)
         diff.patch += git.run(["diff-index", "--patch", *_options(git), _empty_tree(git), "--"], index).output
         call.notes.append(f"untracked, and shown as new: {few((shown(git.folder + n) for n in sorted(wanted)), 5)}")
     if rest := [shown(git.folder + name) for name in names if name not in wanted and name not in hidden]:
-        call.notes.append(f"untracked, and too large or too many to show here: {few(rest)}")
+        call.notes.append(f"untracked, and too large or too many to show here: {few(rest, 10)}")
 
 
 def _add(git: Git, revision: str, path: str, diff: Diff) -> None:
@@ -105,9 +114,9 @@ def _add(git: Git, revision: str, path: str, diff: Diff) -> None:
         if submodules:
             git.call.notes.append(f"to look inside a submodule, give it as `path`: {few(map(shown, submodules))}")
         return
-    _add_untracked(git, path, diff)
-    # git calls a submodule changed only for its tracked files.
     listed = files.whole(git.call).untracked
+    _add_untracked(git, files.within(listed.get(git.folder, []), path), diff)
+    # git calls a submodule changed only for its tracked files.
     inner = [folder for folder in listed if folder != git.folder and folder.startswith(git.folder)]
     for folder in inner:
         is_direct = not any(folder != other and folder.startswith(other) for other in inner)

@@ -1,12 +1,12 @@
 """The workspace's files as git sees them: tracked, or untracked and not ignored, with those of inner repositories."""
 
+import functools
 import os
 import weakref
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jailbind.fs.paths import ancestors, beneath, lies_under
+from jailbind.fs.paths import ancestors, beneath
 from jailbind.fs.programs import Stamp, stamp
 from jailbind.kernel.libc import RESOLVE_NO_SYMLINKS, open_resolved
 from jailbind.tools.call import Call
@@ -20,7 +20,7 @@ _IGNORED = "files that git ignores were left out; to take them in, set include_i
 _SUBMODULE = "160000"
 
 
-@dataclass
+@dataclass(eq=False)
 class Listing:
     """Names are relative to the workspace."""
 
@@ -32,7 +32,10 @@ class Listing:
     sources: list[tuple[Repository, Snapshot]] = field(default_factory=list)
 
 
-class Scope(NamedTuple):
+# Compared by identity, so that what is worked out from one can be kept.
+@dataclass(frozen=True, eq=False)
+class Scope:
+    path: str
     names: list[str]
     # Notes for when nothing is found.
     caveats: list[str]
@@ -83,7 +86,7 @@ def _listed(call: Call, path: str, with_ignored: bool) -> Listing:
 def _surroundings(workspace: Workspace) -> tuple[Repository | None, list[Stamp], object]:
     found = repository.find(workspace.root)
     above = [folder for folder in ancestors(workspace.root) if found and beneath(folder, found.top)]
-    draft = getattr(workspace, "draft", None)
+    draft = workspace.draft
     return found, [stamp(f"{folder}/.gitignore") for folder in above], draft and draft.version
 
 
@@ -115,31 +118,27 @@ def within(names: list[str], path: str) -> list[str]:
     return names if path == "." else [name for name in names if name == path or name.startswith(start)]
 
 
+@functools.lru_cache(8)
+def _part(listing: Listing, path: str) -> Scope:
+    names = within(listing.names, path)
+    sparse = f"{listing.not_checked_out} tracked files are not in this sparse checkout"
+    return Scope(path, names, [_IGNORED] * (names != [path]) + [sparse] * bool(listing.not_checked_out))
+
+
 def scope(call: Call, fresh: bool = False) -> Scope:
     """The files that the call's `path` and `include_ignored` ask for. A path that git ignores is taken as it is."""
     path = call.values["path"]
-    if not call.values.get("include_ignored"):
-        listing = whole(call, fresh)
-        if (names := within(listing.names, path)) or path == ".":
-            sparse = f"{listing.not_checked_out} tracked files are not in this sparse checkout"
-            return Scope(names, [_IGNORED] * (names != [path]) + [sparse] * bool(listing.not_checked_out))
+    if not call.values.get("include_ignored") and ((part := _part(whole(call, fresh), path)).names or path == "."):
+        return part
     call.searched = path
-    return Scope(_listed(call, path, with_ignored=True).names, [])
+    return Scope(path, _listed(call, path, with_ignored=True).names, [])
 
 
-def _hidden(call: Call) -> Iterator[str]:
-    root = f"{call.workspace.root}/"
-    return (path[len(root) :] for path in call.workspace.restrictions(call.secrecy).hidden if path.startswith(root))
-
-
-def without_hidden(call: Call, names: list[str]) -> tuple[list[str], list[str]]:
-    """The files that exist and may be read, and the others."""
-    hidden = {name for name in _hidden(call) if not name.startswith(".git/")}
-    folders = {name for name in hidden if os.path.isdir(f"{call.workspace.root}/{name}")}
-    withheld = hidden.intersection(names).union(
-        name for name in (names if folders else ()) if lies_under(name, folders)
-    )
-    return [name for name in names if name not in withheld] if withheld else names, sorted(withheld)
+def hidden(call: Call) -> frozenset[str]:
+    """The files and folders on disk that no tool may read."""
+    root, paths = f"{call.workspace.root}/", call.workspace.restrictions(call.secrecy).hidden
+    names = (path[len(root) :] for path in paths if path.startswith(root))
+    return frozenset(name for name in names if not name.startswith(".git/"))
 
 
 def start_of(call: Call, name: str) -> bytes:

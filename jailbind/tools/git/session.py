@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from jailbind.errors import Refusal
 from jailbind.fs.locations import cache_dir, private_dir
@@ -65,8 +65,7 @@ def _supplier(root: str, home: str, index_on_stdin: bool, as_bytes: bool) -> Cal
     return make
 
 
-@functools.lru_cache(4)
-def index_of(names: tuple[str, ...], oid_bytes: int = 20) -> bytes:
+def index_of(names: Collection[str], oid_bytes: int = 20) -> bytes:
     return indexfile.of_names(os.fsencode("\0".join(names)).split(b"\0") if names else (), oid_bytes)
 
 
@@ -116,7 +115,14 @@ class Git:
     def attempt(self, words: Sequence[str], index: bytes = b"") -> Ran:
         argv: list[Text] = ["git", *(["-C", f"./{self.folder}"] if self.folder else [])]
         argv += [f"--git-dir={self._private}", f"--work-tree={'../' * self.repository.prefix.count('/') or '.'}"]
-        argv += ["-c", "core.quotePath=false", "-c", _LFS_STORAGE, *(_IN_DRAFT if self.call.workspace.draft else ()), *words]
+        argv += [
+            "-c",
+            "core.quotePath=false",
+            "-c",
+            _LFS_STORAGE,
+            *(_IN_DRAFT if self.call.workspace.draft else ()),
+            *words,
+        ]
         return self.call.attempt(
             argv, stdin=index, git=_supplier(self.call.workspace.root, self._home, bool(index), False)
         )

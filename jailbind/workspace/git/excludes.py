@@ -4,12 +4,15 @@ import fnmatch
 import functools
 import re
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 from jailbind.fs.paths import beneath
 from jailbind.jail.spec import Profile
 from jailbind.workspace import patterns, secrets
 from jailbind.workspace.names import shipped
-from jailbind.workspace.restrictions import Restrictions
+
+if TYPE_CHECKING:
+    from jailbind.workspace.restrictions import Restrictions
 
 _PLAIN = re.compile(r"[A-Za-z0-9_.-]+").fullmatch
 # Each costs git a pattern for every character. Any beyond these are left out with the secrets.
@@ -68,7 +71,7 @@ def _by_path(globs: Iterable[str]) -> Callable[[str], object]:
     return patterns.matcher(list(globs))
 
 
-def _shown(root: str, restrictions: Restrictions, profile: Profile) -> list[str]:
+def _shown(root: str, restrictions: "Restrictions", profile: Profile) -> list[str]:
     """The files that are not hidden, although a pattern may match them."""
     suspect, found = _by_name(_secret_globs()[0]), []
     for path, folder in restrictions.folders.items():
@@ -78,7 +81,7 @@ def _shown(root: str, restrictions: Restrictions, profile: Profile) -> list[str]
     return [path[len(root) + 1 :] for path in found if beneath(path, root) and path not in restrictions.hidden]
 
 
-def pathspecs(root: str, restrictions: Restrictions, profile: Profile, cwd: str, history: bool) -> list[str]:
+def pathspecs(root: str, restrictions: "Restrictions", profile: Profile, cwd: str, history: bool) -> list[str]:
     shown = _shown(root, restrictions, profile)
     found = sorted(path[len(root) + 1 :] for path in restrictions.hidden if beneath(path, root))
     names = [

@@ -58,7 +58,9 @@ def common(root: str, home: str) -> Supply:
     """Without the way to a private git folder. `home` is a folder of jailbind's own for this workspace."""
     found, git = repository.find(root), installation.find_git(root)
     depth = found.prefix.count("/") if found else 0
-    consulted = [f"{root}/.git", f"{root}/.gitmodules", repository.trust_record(found.top if found else root), home]
+    # Not a git folder itself, which changes with every command of the user's.
+    marker = f"{root}/.git/HEAD" if os.path.isfile(f"{root}/.git/HEAD") else f"{root}/.git"
+    consulted = [marker, f"{root}/.gitmodules", repository.trust_record(found.top if found else root), home]
     read = []
     if found:
         folders = [folder for folder in ancestors(os.path.dirname(root)) if beneath(folder, found.top)]
