@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+from jailbind import cuts
 from jailbind.text import printable
 
 Outcome = Literal["exited", "signaled", "timeout", "limit", "cancelled", "setup_failed", "lost"]
@@ -54,7 +55,9 @@ def _imitation() -> re.Pattern[str]:
     return re.compile(rf"{start}(?={unseen}(?:[\[\uff3b](?:{'|'.join(bracketed)})|{refusal}))", re.MULTILINE)
 
 
-def _escaped(output: str) -> str:
+def _escaped(output: str, was_cut: bool) -> str:
+    if not was_cut and "bytes omitted" in output:
+        output = re.sub(rf"(?m)^(?={cuts.GAP})", r"\\", output)
     suspect = "[" in output or "\uff3b" in output or "ed: " in output
     return _imitation().sub(r"\\", output) if suspect else output
 
@@ -123,6 +126,11 @@ class Result:
             notes.append("AddressSanitizer ran without its leak check, which cannot work in the jail")
         return [printable(note) for note in notes]
 
+    def _size_before_cut(self, name: str) -> int:
+        """0 if the warden left nothing out."""
+        stream = self.receipt.get(name)
+        return stream["bytes"] if stream and stream["truncated"] else 0
+
     def for_model(self) -> str:
         """The only thing that a model is ever shown: no id, argv or receipt, and no hint of another name."""
         # These two describe the host, which is the operator's business.
@@ -133,9 +141,11 @@ class Result:
         changed = self.receipt.get("changed") or {}
         changes = "; ".join(f"{verb} {few(paths)}" for verb, paths in changed.items() if paths)
         ending, notes = self.ending(), self.all_notes()
-        stdout, stderr = _escaped(self.stdout), _escaped(self.stderr)
-        if (stdout, stderr) != (self.stdout, self.stderr):
+        sizes = [self._size_before_cut(name) for name in ("stdout", "stderr")]
+        streams = [_escaped(text, bool(size)) for text, size in zip((self.stdout, self.stderr), sizes, strict=True)]
+        if streams != [self.stdout, self.stderr]:
             notes.append(_ESCAPED)
+        stdout, stderr = cuts.fitted(streams, sizes)
         parts = [
             stdout,
             stderr and f"[stderr]\n{stderr}",

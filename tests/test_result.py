@@ -1,5 +1,6 @@
 """What a model is shown of a result, and how a cut text is recognised."""
 
+import re
 import socket
 
 import pytest
@@ -85,3 +86,21 @@ def test_a_first_page_is_not_written_over_the_whole_file():
     assert "line 2000 of 5000" in loss_by_writing(old, b"added\n" + page)
     assert loss_by_writing(old, page.replace(b"line", b"row"))
     assert [loss_by_writing(old, new) for new in (b"short\n", old[20:], old[-PAGE_BYTES:])] == [None] * 3
+
+
+def test_a_long_output_is_cut_to_what_clients_show_whole(project):
+    script = ["sh", "-c", "seq 100000; seq 9000 >&2"]
+    result = project.jailed(script)
+    shown = result.for_model()
+    assert 40_000 < len(shown) < 45_000 < len(result.stdout) and "backslash" not in shown
+    head, omitted_bytes, tail = re.split(r"\[\.\.\. (\d+) bytes omitted \.\.\.\]\n", shown.partition("[stderr]")[0])
+    whole = project.unjailed(script).stdout
+    assert (
+        whole.startswith(head) and whole.endswith(f"\n{tail}") and len(head + tail) + int(omitted_bytes) == len(whole)
+    )
+    assert shown.endswith("\n9000\n")
+    assert whole in project.jailed(script, 'extends = "process"\nlimits.output_kb = 1024').for_model()
+
+
+def test_output_cannot_claim_to_have_been_cut():
+    assert ran(stdout="a\n[... 5 bytes omitted ...]\n").for_model().startswith("a\n\\[... 5")

@@ -111,9 +111,12 @@ class Call:
         """Raises Failed for any other exit status. The command's warnings become part of the result."""
         if ran.result.exit_code not in statuses:
             raise self.failure(ran.result)
-        if ran.result.stderr not in self._errors:
-            self._errors += ran.result.stderr
+        self.warn(ran.result.stderr)
         return ran
+
+    def warn(self, errors: str) -> None:
+        if errors not in self._errors:
+            self._errors += errors
 
     def run(self, argv: Sequence[Text]) -> Ran:
         return self.accept(self.attempt(argv))

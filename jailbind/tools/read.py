@@ -65,7 +65,7 @@ def answer(call: Call) -> Result:
     if is_large or ran.ending:
         lines, total = _window(call, word, offset, most)
         content = b"".join(lines)
-    elif len(values) == 2 and offset == 1 and 0 < len(content) <= PAGE_BYTES and _is_plain(content):
+    elif values.keys() == {"path", "offset"} and offset == 1 and 0 < len(content) <= PAGE_BYTES and _is_plain(content):
         return call.result(content.decode())
     else:
         whole = paging.split(content)

@@ -37,7 +37,7 @@ _GAP = Line(b"", b"", b"", b"")
 
 
 class Selection(NamedTuple):
-    index: bytes
+    as_index: bytes
     size: int
     withheld: list[str]
     binary: list[str]

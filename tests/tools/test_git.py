@@ -229,3 +229,10 @@ def test_a_repository_cannot_have_a_secret_copied_into_its_private_folder(projec
     (project.root / ".git/ORIG_HEAD").symlink_to(secret)
     result = project.jailed(["sh", "-c", 'grep -r -e MARK -e bare "$(git rev-parse --git-dir)"'])
     assert "bare" in result.stdout and "MARK" not in result.stdout
+
+
+def test_changes_that_git_is_told_to_overlook_are_not_denied(project, call, commit):
+    commit({"local.cfg": "old\n"})
+    project.git("update-index", "--assume-unchanged", "local.cfg")
+    project.write("local.cfg", "new\n")
+    assert "overlook changes to local.cfg" in call("git_diff").for_model()

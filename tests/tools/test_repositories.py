@@ -131,8 +131,10 @@ def test_a_submodule(project, call, commit, origin, token):
         project.git("-C", "lib", "config", "http.extraHeader", "Authorization: MARK")
     project.write("lib/a.txt", "needle\n")
     project.write("lib/new.txt", "fresh\n")
-    status = call("git_status")
-    assert status.stdout == project.git("status", "--short", "--branch") or "inside submodules" in status.notes[0]
+    assert call("git_status").stdout == project.git("status", "--short", "--branch") == "## main\n m lib\n"
+    for mode in ("direct", "copy"):
+        described = project.jailed(["git", "describe", "--always", "--dirty"], f'extends = "git"\nworkspace = "{mode}"')
+        assert described.ok, described.stderr
     assert call("git_status", path="lib").stdout.endswith(" M lib/a.txt\n?? lib/new.txt\n")
     assert all(part in call("git_diff").stdout for part in ("+++ b/lib/a.txt", "+needle", "+++ b/lib/new.txt"))
     assert call("git_log", path="lib/d").stdout.count("\n") == 2

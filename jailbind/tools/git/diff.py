@@ -63,7 +63,11 @@ def _hidden(git: Git, names: list[str], diff: Diff) -> set[str]:
 def _add_tracked(git: Git, revision: str, path: str, diff: Diff) -> list[Change]:
     words, wants_patch = [*_options(git), revision, "--"], not git.call.values.get("names_only")
     # Usually no hidden file has changed, and one command gives both. git fails on one that it cannot open.
-    both = git.attempt(["diff", "--raw", "--patch", "-z", *words, literal(path)]) if wants_patch else None
+    both = (
+        git.attempt(["diff", *git.submodule_options(), "--raw", "--patch", "-z", *words, literal(path)])
+        if wants_patch
+        else None
+    )
     if both and both.result.exit_code == 0 and not both.result.stderr:
         raw, separator, patch = git.accept(both).output.partition(b"\0\0")
         raw += separator[:1]
@@ -114,18 +118,12 @@ def _add(git: Git, revision: str, path: str, diff: Diff) -> None:
         if submodules:
             git.call.notes.append(f"to look inside a submodule, give it as `path`: {few(map(shown, submodules))}")
         return
-    listed = files.whole(git.call).untracked
-    _add_untracked(git, files.within(listed.get(git.folder, []), path), diff)
-    # git calls a submodule changed only for its tracked files.
-    inner = [folder for folder in listed if folder != git.folder and folder.startswith(git.folder)]
-    for folder in inner:
-        is_direct = not any(folder != other and folder.startswith(other) for other in inner)
-        is_tracked = folder[len(git.folder) :] not in listed.get(git.folder, ())
-        in_scope = files.within([folder[len(git.folder) :]], path)
-        if is_direct and is_tracked and in_scope and (folder[:-1] in submodules or listed[folder]):
-            submodule = Git(git.call, folder)
-            if submodule.repository.own:
-                _add(submodule, "HEAD", ".", diff)
+    listing = files.whole(git.call)
+    _add_untracked(git, files.within(listing.untracked.get(git.folder, []), path), diff)
+    for name, inner in files.submodules(git, path) if listing.submodules.get(git.folder) else ():
+        # git calls a submodule changed only for its tracked files.
+        if git.folder + name in submodules or listing.untracked.get(inner.folder) or not git.sees_into_submodules:
+            _add(inner, "HEAD", ".", diff)
 
 
 def _page(call: Call, diff: Diff) -> str:
@@ -143,17 +141,22 @@ def _page(call: Call, diff: Diff) -> str:
     return page.text
 
 
+def _caveats(call: Call, differs: bool) -> Iterator[str]:
+    path = call.values["path"]
+    listing = None if ".." in call.values["revision"] else files.whole(call)
+    if listing and (overlooked := files.within(listing.overlooked, path)):
+        yield f"git has been told to overlook changes to {few(map(shown, overlooked), 5)}"
+    if not differs:
+        is_unknown = listing and path != "." and not files.within(listing.names, path)
+        yield "there is no such path, or git ignores it" if is_unknown else "there are no differences"
+
+
 def answer(call: Call) -> Result:
     git, path = Git.around(call, call.values["path"])
     git.require_repository()
     diff = Diff()
     _add(git, call.values["revision"], path, diff)
-    if not diff.summary:
-        is_named = path != "." and ".." not in call.values["revision"]
-        if is_named and not files.within(files.whole(call).names, call.values["path"]):
-            call.notes.append("there is no such path, or git ignores it")
-        else:
-            call.notes.append("there are no differences")
+    call.notes += _caveats(call, bool(diff.summary))
     if call.values.get("names_only"):
         return call.result(paging.page(diff.summary, call.values["offset"], call.notes))
     return call.result(_page(call, diff), diff.withheld)

@@ -3,21 +3,24 @@
 import functools
 import os
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jailbind.fs.paths import ancestors, beneath
 from jailbind.fs.programs import Stamp, stamp
 from jailbind.kernel.libc import RESOLVE_NO_SYMLINKS, open_resolved
+from jailbind.result import few
 from jailbind.tools.call import Call
 from jailbind.tools.git.session import Git, literal
 from jailbind.workspace.git import repository
 from jailbind.workspace.git.repository import Repository
 from jailbind.workspace.git.snapshot import Snapshot, snapshot
+from jailbind.workspace.spelling import shown
 from jailbind.workspace.workspace import Workspace
 
 _IGNORED = "files that git ignores were left out; to take them in, set include_ignored"
-_SUBMODULE = "160000"
+_SUBMODULE, _LINK = "160000", "120000"
 
 
 @dataclass(eq=False)
@@ -27,7 +30,13 @@ class Listing:
     names: list[str] = field(default_factory=list)
     # By the folder of their repository, and relative to it. An inner repository is one name, ending with a slash.
     untracked: dict[str, list[str]] = field(default_factory=dict)
+    # In the same way, and each ending with a slash.
+    submodules: dict[str, list[str]] = field(default_factory=dict)
+    # Those that are marked assume-unchanged or skip-worktree, and are on disk.
+    overlooked: list[str] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
     not_checked_out: int = 0
+    warnings: str = ""
     # What it was made from, beside the names in the workspace.
     sources: list[tuple[Repository, Snapshot]] = field(default_factory=list)
 
@@ -52,27 +61,31 @@ _kept: "weakref.WeakKeyDictionary[Workspace, _Kept]" = weakref.WeakKeyDictionary
 
 
 def _add(listing: Listing, git: Git, path: str, with_ignored: bool) -> None:
-    words = ["ls-files", "-z", "-t", "--stage", "--deleted", "--others", *["--exclude-standard"] * (not with_ignored)]
-    records = os.fsdecode(git.run([*words, "--", literal(path)]).output).split("\0")[:-1]
-    base = f"{git.call.workspace.root}/{git.folder}"
+    words = ["ls-files", "-z", "-v", "--stage", "--deleted", "--others", *["--exclude-standard"] * (not with_ignored)]
+    ran = git.run([*words, "--", literal(path)])
+    records, base = os.fsdecode(ran.output).split("\0")[:-1], f"{git.call.workspace.root}/{git.folder}"
     untracked = [record[2:] for record in records if record[0] == "?"]
-    files = {name for name in untracked if name[-1] != "/"}
-    inner, gone = set(untracked) - files, set()
+    files, submodules, gone = {name for name in untracked if name[-1] != "/"}, set(), set()
     for record in (record for record in records if record[0] != "?"):
-        name = record.partition("\t")[2]
-        if record[0] == "R":
+        state, mode, name = record[0], record[2:8], record.partition("\t")[2]
+        if state in "Rr":
             gone.add(name)
-        elif record.startswith(_SUBMODULE, 2):
-            inner.add(f"{name}/")
-        elif record[0] == "S" and not os.path.lexists(base + name):
+        elif mode == _SUBMODULE:
+            submodules.add(f"{name}/")
+        elif state in "Ss" and not os.path.lexists(base + name):
             listing.not_checked_out += 1
         else:
             files.add(name)
+            if state in "Ssh":
+                listing.overlooked.append(git.folder + name)
+            if mode == _LINK:
+                listing.links.append(git.folder + name)
     listing.names += [git.folder + name for name in files - gone]
-    listing.untracked[git.folder] = untracked
+    listing.untracked[git.folder], listing.submodules[git.folder] = untracked, sorted(submodules)
     listing.sources.append((git.repository, git.snapshot))
-    for folder in sorted(inner):
-        if os.path.realpath(base + folder) + "/" == base + folder and os.path.isdir(base + folder):
+    listing.warnings += ran.result.stderr
+    for folder in sorted(submodules.union(name for name in untracked if name[-1] == "/")):
+        if f"{os.path.realpath(base + folder)}/" == base + folder and os.path.isdir(base + folder):
             _add(listing, Git(git.call, git.folder + folder), ".", with_ignored)
 
 
@@ -107,6 +120,7 @@ def whole(call: Call, fresh: bool = False) -> Listing:
     changes, surroundings = workspace.changes_since(kept.mark if kept else None, call.secrecy), _surroundings(workspace)
     if not fresh and kept and kept.surroundings == surroundings and _holds(kept, workspace.root, changes.paths):
         _kept[workspace] = kept._replace(mark=changes.mark)
+        call.warn(kept.listing.warnings)
         return kept.listing
     listing = _listed(call, ".", with_ignored=False)
     _kept[workspace] = _Kept(listing, frozenset(listing.names), changes.mark, surroundings)
@@ -121,8 +135,19 @@ def within(names: list[str], path: str) -> list[str]:
 @functools.lru_cache(8)
 def _part(listing: Listing, path: str) -> Scope:
     names = within(listing.names, path)
-    sparse = f"{listing.not_checked_out} tracked files are not in this sparse checkout"
-    return Scope(path, names, [_IGNORED] * (names != [path]) + [sparse] * bool(listing.not_checked_out))
+    caveats = [_IGNORED] * (names != [path])
+    if links := within(listing.links, path):
+        caveats.append(f"links were not followed: {few(map(shown, links), 5)}")
+    if listing.not_checked_out:
+        caveats.append(f"{listing.not_checked_out} tracked files are not in this sparse checkout")
+    return Scope(path, names, caveats)
+
+
+def submodules(git: Git, path: str) -> Iterator[tuple[str, Git]]:
+    """Those of this repository that are checked out and lie in `path`, each with its name."""
+    for folder in within(whole(git.call).submodules.get(git.folder, []), path):
+        if (inner := Git(git.call, git.folder + folder)).repository.own:
+            yield folder[:-1], inner
 
 
 def scope(call: Call, fresh: bool = False) -> Scope:

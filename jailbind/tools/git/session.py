@@ -94,7 +94,11 @@ class Git:
         self.repository: Repository = found if found and not (folder and found.prefix) else absent(real)
         self._home = _home(root, _cache_variables())
         self._private = _folder(self._home, self.repository.top)
-        self.snapshot = private.place(self.repository, self._private, self.repository.top, in_use=True)
+        self.snapshot = private.place(self.repository, self._private, self.repository.top, built_in=True)
+        self.has_submodules = os.path.exists(f"{self.repository.top}/.gitmodules")
+        # git starts itself again in each, on the real git folder. That names the real work tree and not a draft's,
+        # and its configuration may be hidden. The tools then look into each submodule themselves.
+        self.sees_into_submodules = not (self.has_submodules and call.workspace.draft)
 
     @classmethod
     def around(cls, call: Call, path: str) -> tuple["Git", str]:
@@ -147,14 +151,14 @@ class Git:
         return self.accept(self.attempt(words, index))
 
     def compare(self, command: str, words: Sequence[str]) -> Ran:
-        """Run a command that looks at the work tree, where git starts itself again in each submodule."""
+        """Run a command that looks at the work tree."""
         if any(map(config.needs_key, self.snapshot.local)):
             self.call.notes.append("git's decryption key is withheld, so an encrypted file may wrongly look changed")
-        ran = self.attempt([command, *words])
-        if ran.result.exit_code and os.path.exists(f"{self.repository.top}/.gitmodules"):
-            # There it reads the real configuration, which is hidden if it holds a credential.
-            shallow = self.attempt([command, "--ignore-submodules=dirty", *words])
-            if not shallow.result.exit_code:
-                self.call.notes.append("changes inside submodules were not looked for; give one as `path` to see them")
-                ran = shallow
+        ran = self.attempt([command, *self.submodule_options(), *words])
+        if ran.result.exit_code and self.has_submodules and self.sees_into_submodules:
+            self.sees_into_submodules = False
+            return self.compare(command, words)
         return self.accept(ran)
+
+    def submodule_options(self) -> list[str]:
+        return [] if self.sees_into_submodules else ["--ignore-submodules=dirty"]

@@ -2,14 +2,22 @@
 
 import os
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from jailbind.result import Result
 from jailbind.tools import paging
 from jailbind.tools.call import Call
+from jailbind.tools.git import files
 from jailbind.tools.git.session import Git, literal
 from jailbind.workspace.spelling import shown
 
 _UNDER_WAY = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
+
+
+class Entry(NamedTuple):
+    state: str
+    # Two for a rename or a copy: the old name, then the new.
+    names: list[str]
 
 
 def _under_way(git: Git) -> Iterator[str]:
@@ -18,24 +26,39 @@ def _under_way(git: Git) -> Iterator[str]:
         yield "rebase"
 
 
-def answer(call: Call) -> Result:
-    git, path = Git.around(call, call.values["path"])
-    git.require_repository()
+def _entries(git: Git, path: str) -> tuple[str, list[Entry]]:
     prefix = git.repository.prefix
     only = [literal(path)] if prefix or path != "." else []
     output = git.compare("status", ["--short", "--branch", "-z", "--", *only]).output
     branch, *rest = os.fsdecode(output).split("\0")[:-1]
-    lines, withheld, records = [f"{shown(branch)}\n"], [], iter(rest)
-    withholds = call.workspace.restrictions(call.secrecy).withholds
+    entries, records = [], iter(rest)
     for record in records:
-        state = record[:2]
         # With -z, names are from the repository's top, and a rename's old name follows its new one.
-        names = [next(records, ""), record[3:]] if set(state) & set("RC") else [record[3:]]
-        names = [git.folder + name.removeprefix(prefix) or "./" for name in names]
-        lines.append(f"{state} {' -> '.join(map(shown, names))}\n")
-        if state[1] == "M" and withholds(names[-1]):
-            withheld.append(names[-1])
-    if withheld:
+        names = [next(records, ""), record[3:]] if set(record[:2]) & set("RC") else [record[3:]]
+        entries.append(Entry(record[:2], [git.folder + name.removeprefix(prefix) or "./" for name in names]))
+    return branch, entries if git.sees_into_submodules else _with_submodules(git, path, entries)
+
+
+def _with_submodules(git: Git, path: str, entries: list[Entry]) -> list[Entry]:
+    """Marks those that hold changed files with `m`, and those that hold only untracked ones with `?`, as git does."""
+    by_name = {(entry.state == "??", os.fsencode(entry.names[-1])): entry for entry in entries}
+    for name, inner in files.submodules(git, path):
+        key = False, os.fsencode(git.folder + name)
+        state, names = by_name.get(key) or Entry("  ", [git.folder + name])
+        if state[1] == " " and (states := {entry.state for entry in _entries(inner, ".")[1]}):
+            by_name[key] = Entry(state[0] + ("?" if states <= {"??", " ?"} else "m"), names)
+    return [by_name[key] for key in sorted(by_name)]
+
+
+def answer(call: Call) -> Result:
+    git, path = Git.around(call, call.values["path"])
+    git.require_repository()
+    branch, entries = _entries(git, path)
+    lines = [f"{shown(branch)}\n", *(f"{state} {' -> '.join(map(shown, names))}\n" for state, names in entries)]
+    withholds = call.workspace.restrictions(call.secrecy).withholds
+    if withheld := [names[-1] for state, names in entries if state[1] == "M" and withholds(names[-1])]:
         call.notes.append("a withheld file counts as modified once its time has changed")
+    if any(state[1] in "m?" and state != "??" for state, _ in entries):
+        call.notes.append("for the changes inside a submodule, give it as `path`")
     call.notes += [f"a {what} is in progress" for what in _under_way(git)]
     return call.result(paging.page(lines, call.values["offset"], call.notes), withheld)

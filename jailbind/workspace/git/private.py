@@ -5,12 +5,11 @@ The real objects lie read-only beneath a store of its own. It has no stash, refl
 
 import os
 import re
-from collections.abc import Callable
 
 from jailbind.fs.mirror import File, Tree, mirror
-from jailbind.workspace.git import config
+from jailbind.workspace.git import config, gitdata
 from jailbind.workspace.git.config import Setting
-from jailbind.workspace.git.repository import Repository
+from jailbind.workspace.git.repository import Repository, data
 from jailbind.workspace.git.snapshot import Snapshot, snapshot
 
 # The user's settings without the repository's, for the git that git starts in a submodule.
@@ -23,7 +22,15 @@ def _core(**values: str) -> list[Setting]:
     return [Setting("core", None, key, value) for key, value in values.items()]
 
 
-def _configs(found: Snapshot, folder: str, work_tree: str, is_copy: bool) -> Tree:
+def _unseen_submodules(repository: Repository, found: Snapshot) -> list[Setting]:
+    """git would stop on looking into a submodule whose real configuration is hidden."""
+    names = (setting.subsection for setting in found.local if setting.name == "submodule.*.url")
+    configs = {name: data(repository.own, f"modules/{name}/config") or b"" for name in names}
+    hidden = (name for name, text in configs.items() if repository.prefix or gitdata.without_credentials(text))
+    return [Setting("submodule", name, "ignore", "dirty") for name in hidden]
+
+
+def _configs(found: Snapshot, folder: str, work_tree: str, is_copy: bool, further: list[Setting]) -> Tree:
     user = config.allowed(found.user)
     user += _core(excludesfile=f"{folder}/info/user-ignore", attributesfile=f"{folder}/info/user-attributes")
     is_sha256 = found.oid_bytes == 32
@@ -35,7 +42,7 @@ def _configs(found: Snapshot, folder: str, work_tree: str, is_copy: bool) -> Tre
         own += _core(checkstat="minimal", trustctime="false")
     if is_sha256:
         own.append(Setting("extensions", None, "objectformat", "sha256"))
-    whole = [*user, *config.allowed(found.local), *own]
+    whole = [*user, *config.allowed(found.local), *own, *further]
     return {"config": File(config.render(whole)), USER_CONFIG: File(config.render(user))}
 
 
@@ -55,10 +62,11 @@ def _references(found: Snapshot) -> Tree:
     return tree | {"packed-refs": File(b"".join(packed))}
 
 
-def _tree(repository: Repository, found: Snapshot, folder: str, work_tree: str) -> Tree:
+def _tree(repository: Repository, found: Snapshot, folder: str, work_tree: str, built_in: bool) -> Tree:
+    further = [] if built_in else _unseen_submodules(repository, found)
     store = os.fsencode(f"{repository.common}/objects\n") if repository.common else b""
     return {
-        **_configs(found, folder, work_tree, work_tree != repository.top),
+        **_configs(found, folder, work_tree, work_tree != repository.top, further),
         **_references(found),
         **found.indexes,
         **({"shallow": File(found.shallow)} if found.shallow else {}),
@@ -75,17 +83,16 @@ def _is_harmless(name: str) -> bool:
     return not _decides_answers(name)
 
 
-def place(repository: Repository, folder: str, work_tree: str, *, in_use: bool = False) -> Snapshot:
+def place(repository: Repository, folder: str, work_tree: str, *, built_in: bool = False) -> Snapshot:
     """Make `folder` the private git folder for `work_tree`, which is the repository's top or a copy of it.
 
-    Whatever a tool did there is undone. With `in_use`, a filter's temporary files are left for a while.
+    Whatever a tool did there is undone. The built-in tools share theirs, so a filter's files are left for a while.
     """
     found = snapshot(repository)
     kept = _trees.get((folder, work_tree))
     if not kept or kept[0] is not found:
         if len(_trees) > _MOST_KEPT:
             _trees.clear()
-        kept = _trees[folder, work_tree] = found, _tree(repository, found, folder, work_tree)
-    spare: Callable[[str], bool] | None = _is_harmless if in_use else None
-    mirror(folder, kept[1], spare)
+        kept = _trees[folder, work_tree] = found, _tree(repository, found, folder, work_tree, built_in)
+    mirror(folder, kept[1], _is_harmless if built_in else None)
     return found
