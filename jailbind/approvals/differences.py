@@ -81,15 +81,19 @@ def warning(path: str, run_by: str) -> Line:
 
 
 def _one_by_one(changes: Sequence[Change]) -> Iterator[Change]:
-    """A move speaks for both of its ends. What something else displaces is shown going, as a deletion."""
+    """A move speaks for both of its ends. What something else displaces is shown going, as a deletion.
+
+    A plain new folder is left to its files.
+    """
     sources = {change.source for change in changes}
+    filled = {change.path.rpartition("/")[0] for change in changes if not change.removes}
     for change in changes:
         is_kept = (is_file(change.before) and is_file(change.after)) or change.before == change.after
         if change.before and not (is_kept and not change.source):
             if change.path not in sources:
                 yield Change(path=change.path, before=change.before)
             change = dataclasses.replace(change, before=None)
-        if not change.removes:
+        if not (change.removes or (change.folder and change.mode is None and change.path in filled)):
             yield change
 
 

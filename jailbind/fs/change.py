@@ -23,9 +23,9 @@ _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
-    """With no `content`, `folder` or `source`, it removes what is at `path`.
+    """With no `content`, `folder`, `source` or `link`, it removes what is at `path`.
 
-    A folder can be removed only along with all that it holds. A link can be removed, but never made.
+    A folder can be removed only along with all that it holds. No tool can make a link.
     Folders that are missing on the way to a new file are made without being named.
     """
 
@@ -42,16 +42,20 @@ class Change:
     source: str | None = None
     # The digest of the file at `source`.
     moved: str | None = None
+    # A link to this is there afterwards. Only an undo does that, to bring back one of the person's own.
+    link: str | None = None
 
     @cached_property
     def after(self) -> State:
         if self.folder:
             return FOLDER
+        if self.link:
+            return LINK + self.link
         return self.moved if self.content is None else digest(self.content)
 
     @property
     def removes(self) -> bool:
-        return self.content is None and self.source is None and not self.folder
+        return self.content is None and self.source is None and not self.folder and not self.link
 
 
 def digest(content: bytes | None) -> str | None:

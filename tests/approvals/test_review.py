@@ -396,3 +396,14 @@ def test_an_edit_that_cannot_have_the_draft_fails_with_a_readable_receipt(scene)
         result = scene.binder.dispatch("write", {"path": "n", "content": ""}, cancel=cancel)
     assert result.error == "write_failed" and scene.binder.draft.paths() == []
     assert scene.project.cli("receipts", "show", scene.project.log).returncode == 0
+
+
+def test_an_undo_brings_back_links_and_files_that_became_folders(scene):
+    (link := scene.project.root / "link").symlink_to("d")
+    for path in ("link", "b"):
+        scene.agent("delete", path=path), scene.agent("write", path=f"{path}/inner", content="x")
+    before = scene.tree()
+    scene.drafts.review("fix").apply()
+    assert not link.is_symlink() and scene.text("b/inner") == "x" and os.listdir(link.parent / "d") == ["c"]
+    scene.drafts.undo("fix")
+    assert scene.tree() == before and os.readlink(link) == "d" and not scene.drafts.review("fix").conflicts

@@ -89,8 +89,8 @@ class Preparation:
     def _make(self, change: Change, slot: str) -> os.stat_result:
         model = change.source or (change.path if is_file(change.before) else None)
         with entry(self._root, slot) as (folder, name):
-            if change.folder:
-                os.mkdir(name, dir_fd=folder)
+            if change.folder or change.link:
+                os.symlink(change.link, name, dir_fd=folder) if change.link else os.mkdir(name, dir_fd=folder)
                 return os.lstat(name, dir_fd=folder)
             private = model or change.mode is not None
             fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666, dir_fd=folder)
@@ -125,7 +125,7 @@ class Preparation:
             if is_file(change.before) and change.content is not None and change.path not in renamed and not self._plain
         }
         outgoing = {c.path: self._slot(c.path) for c in altered if c.before and c.path not in exchanged}
-        made = {c.path: self._slot(c.path) for c in altered if c.folder or c.content is not None}
+        made = {c.path: self._slot(c.path) for c in altered if c.folder or c.link or c.content is not None}
         self._journal.reserve([*outgoing.values(), *made.values()])
         steps = [self._take_out(path, slot) for path, slot in reversed(outgoing.items())]
         modes: list[Step] = []

@@ -1,6 +1,5 @@
 """Reviewing a draft, and applying it to the workspace for one pin."""
 
-import dataclasses
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -252,8 +251,7 @@ class Drafts:
                 draft.forget(absent)
                 raise
             undoing.forget(draft)
-        notes = (f"the link {path}, to {target}, was not made again" for path, target in undo.links.items())
-        return dataclasses.replace(result, notes=tuple(notes))
+        return result
 
     def discard(self, name: str) -> None:
         self._open(name).discard()

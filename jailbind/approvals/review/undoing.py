@@ -31,8 +31,6 @@ class Undo(NamedTuple):
     drafted: list[Change]
     bases: dict[str, bytes]
     modes: dict[str, int | None]
-    # Deleted links, which are never made again: path and target.
-    links: dict[str, str]
     modes_set: dict[str, int]
 
 
@@ -41,7 +39,7 @@ def _reverse(change: Change, tree: RealTree, arrival: Change | None) -> Change:
     if change.before == FOLDER:
         return dataclasses.replace(back, folder=True, mode=tree.mode(path))
     if not is_file(change.before):
-        return back
+        return dataclasses.replace(back, link=change.before[len(LINK) :]) if change.before else back
     mode = tree.mode(path) or 0
     if arrival:
         content = None if arrival.after == change.before else tree.read(path)
@@ -67,7 +65,6 @@ def begin(draft: Draft, changes: Sequence[Change], drafted: Sequence[Change]) ->
         "bases": {c.path: base64.b64encode(draft.base(c.path) or b"").decode() for c in drafted if is_file(c.before)},
         "modes": {change.path: draft.base_mode(change.path) for change in drafted},
         "modes_set": {change.path: change.mode for change in changes if change.mode is not None},
-        "links": {c.path: c.before[len(LINK) :] for c in changes if c.before and c.before.startswith(LINK)},
     }
     replace_file(f"{draft.folder}/{_BEGUN}", json.dumps(record).encode())
     flush_file(f"{draft.folder}/{_BEGUN}")
@@ -103,7 +100,7 @@ def _read(draft: Draft, name: str) -> Undo | None:
             raise ValueError
         reverse, drafted = ([change_from_json(each) for each in record[key]] for key in ("reverse", "drafted"))
         bases = {path: base64.b64decode(text) for path, text in record["bases"].items()}
-        return Undo(reverse, drafted, bases, record["modes"], record["links"], record["modes_set"])
+        return Undo(reverse, drafted, bases, record["modes"], record["modes_set"])
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError):

@@ -102,8 +102,6 @@ def _undo(drafts: Drafts, args: argparse.Namespace) -> int:
         emit_json(options.as_json(result))
         return 0
     say(f"the last apply is undone, and its changes are back in draft {args.name}", "green")
-    for note in result.notes:
-        say(printable(note), "yellow")
     return 0
 
 
