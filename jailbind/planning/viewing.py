@@ -69,8 +69,10 @@ class Views:
         limit()  # A mistake in it is told before the call, and not after.
         profile, facts, draft = spec.confinement.profile, survey.facts, self._workspace.draft
         self._copies = self._copies or Copies(self._workspace)
-        # A test's result is for one content of the draft, and a pin is too, so those calls share with no other.
-        is_alone = writable or lasting or profile.toolchains or profile.hosts or profile.ports or profile.write
+        # A shared copy follows the draft while it is being read. A test's result is for one content of the draft, and
+        # so is a pin, so only jailbind's own readers and single processes with path arguments share one.
+        is_reader = spec.confinement.git or (survey.outside is None and profile.limits.processes == 1)
+        is_alone = writable or lasting or not is_reader or profile.hosts or profile.ports
         shape, keep = _shape(profile, writable, written, draft_only, spec.searched is not None)
         wanted = Wanted(
             shape=shape,

@@ -8,6 +8,7 @@ import hashlib
 import os
 
 from jailbind.fs import folders
+from jailbind.fs.files import read_small, replace_file
 from jailbind.fs.locations import cache_dir
 
 # How the names of entries begin. The last is one that is being made or removed.
@@ -38,6 +39,20 @@ def entries() -> list[str]:
     """Of every workspace."""
     found = (entry for home in _folders_in(cache_dir()) for entry in _folders_in(home))
     return [entry for entry in found if os.path.basename(entry).startswith((COPY, BRANCH, DRAFT, UNFINISHED))]
+
+
+def note_size(entry: str, size: int) -> None:
+    replace_file(f"{entry}.size", b"%d" % size)
+
+
+def size_of(entry: str) -> int:
+    """A copy keeps its own note true. A cache is measured again if it has been used since."""
+    note, is_copy = f"{entry}.size", os.path.basename(entry).startswith(COPY)
+    with contextlib.suppress(OSError, ValueError):
+        if is_copy or os.stat(note).st_mtime_ns > os.stat(entry).st_mtime_ns:
+            return int(read_small(note) or b"")
+    note_size(entry, size := sum(folders.sizes([os.fsencode(entry)])))
+    return size
 
 
 def _drop(entry: str) -> None:

@@ -63,6 +63,18 @@ def test_bulk_is_linked_and_caches_are_left_out(project):
     assert int(used) < 100 and int(size) == LARGEST_COPIED * 64
 
 
+def test_a_cache_tag_leaves_out_neither_environments_nor_what_is_committed(project):
+    for name in ("fixtures/CACHEDIR.TAG", "fixtures/a", "vendor/modules.txt"):
+        project.write(name)
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
+        project.git(*words)
+    for name in (".tox/CACHEDIR.TAG", ".tox/py/pyvenv.cfg", ".venv/CACHEDIR.TAG", ".venv/pyvenv.cfg"):
+        project.write(name)
+    for folder in (".tox", ".venv"):
+        project.write(f"{folder}/.gitignore", "*")
+    assert shell(project, "cat fixtures/a .tox/py/pyvenv.cfg .venv/pyvenv.cfg; git status --short 2>&1") == ""
+
+
 @pytest.mark.parametrize("layout", ["plain", "worktree"])
 def test_git_sees_the_copy_as_its_work_tree(project, layout):
     project.write("a.txt", "a\n")

@@ -4,6 +4,7 @@ They hold links, so the jail's grants still decide. Only what leads to a grant i
 for configuration, and fail on a file that they can see and not read.
 """
 
+import contextlib
 import os
 from collections.abc import Iterable, Set
 
@@ -26,7 +27,8 @@ def links_for(workspace: str, granted: Iterable[str]) -> dict[str, set[str]]:
                 names[path].add(name)
     for folder, found in names.items():
         if lies_under(folder, granted):
-            found.update(os.listdir(folder or "/"))
+            with contextlib.suppress(PermissionError):
+                found.update(os.listdir(folder or "/"))
     return names
 
 

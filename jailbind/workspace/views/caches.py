@@ -110,17 +110,6 @@ def limit() -> int:
     return int(text or _LIMIT_MB) << 20
 
 
-def _size(entry: str) -> int:
-    """Measured again only if the entry has been used since."""
-    note = f"{entry}.size"
-    with contextlib.suppress(OSError, ValueError):
-        if os.stat(note).st_mtime_ns > os.stat(entry).st_mtime_ns:
-            return int(read_small(note) or b"")
-    size = sum(folders.sizes([os.fsencode(entry)]))
-    replace_file(note, b"%d" % size)
-    return size
-
-
 def sweep_if_due() -> None:
     """Now and then, evict what was used longest ago until the rest is within the limit."""
     most, stamp = limit(), f"{cache_dir()}/swept"
@@ -131,7 +120,7 @@ def sweep_if_due() -> None:
     with contextlib.suppress(OSError):
         replace_file(stamp, b"%d" % most)
         entries = sorted((os.stat(entry).st_mtime, entry) for entry in storage.entries())
-        sizes = {entry: _size(entry) for _, entry in entries}
+        sizes = {entry: storage.size_of(entry) for _, entry in entries}
         total = sum(sizes.values())
         for used, entry in entries:
             is_dead = time.time() - used > _UNUSED_SECONDS or os.path.basename(entry).startswith(storage.UNFINISHED)

@@ -15,6 +15,7 @@ from typing import Any
 from jailbind.fs import folders
 from jailbind.fs.locations import cache_dir, private_dir
 from jailbind.fs.paths import beneath
+from jailbind.workspace import storage
 from jailbind.workspace.drafts.overlay import parents
 from jailbind.workspace.views import making
 from jailbind.workspace.views.copy import Copy, Difference
@@ -94,6 +95,7 @@ class Slot:
         self._unannounced: set[str] = set()
         self._watch: Watch | None = None
         self._may_watch = True
+        self._noted_size = -1
         self._is_in_use_again = False
         self._in_memory = misses_mapped_writes(folder)
         # What was made while a tool was running, which may have changed it before it was stamped.
@@ -106,6 +108,7 @@ class Slot:
             # Its user died, and a process of that call may yet be writing. A rule of its jail names the old inode.
             hold.mark(_LENT)
             self.copy.start_afresh()
+            self._noted_size = -1
             changed = None
         hold.mark(_BUSY)
         if changed is None or hold.state != _CLEAN:
@@ -178,6 +181,9 @@ class Slot:
             elif self._watch:
                 self._watch.forget()
             making.settle(os.stat(f"{self.folder}/ledger").st_ctime_ns)
+        if self._noted_size != self.ledger.size >> 16:
+            self._noted_size = self.ledger.size >> 16
+            storage.note_size(self.folder, self.ledger.size)
         hold.mark(_LENT if writable else _CLEAN)
 
     def _keep_watching(self, made: set[tuple[str, str]]) -> None:

@@ -138,7 +138,7 @@ class Source:
             if status.st_nlink > 1:
                 self.unannounced.add(folder)
         for name, text in listing.links.items():
-            found[name] = (LINK, self._link_text(real, name, text))
+            found[name] = (LINK, self._link_text(real, name, text)) if text else None
         for name in listing.folders:
             found[name] = self._folder_origin(join(folder, name), fd)
         for path in self.shape.written:
@@ -209,15 +209,16 @@ class Source:
             return LINKED
         if shape.is_whole:
             return COPIED
-        if name in rules.omit or "CACHEDIR.TAG" in listing.files:
-            # An environment can carry the tag too.
-            return MIRRORED if self._holds(path, listing, rules.link_holding) else disposable
-        if self._holds(path, listing, rules.omit_holding) and shape.is_kept(path) and not self._is_tracked(path):
-            return disposable  # A build folder that records where the workspace is, and is of no use in a copy.
         if name in rules.mirror or shape.is_dependency(path) or self._holds(path, listing, rules.link_holding):
             # One link to the whole would not be a folder to git's ignore rules, and would leave nowhere to write.
-            return COPIED if self._is_tracked(path) else MIRRORED
-        return COPIED
+            treatment = MIRRORED
+        elif name in rules.omit or "CACHEDIR.TAG" in listing.files:
+            treatment = disposable
+        elif self._holds(path, listing, rules.omit_holding) and shape.is_kept(path):
+            treatment = disposable  # A build folder that records where the workspace is, and is of no use in a copy.
+        else:
+            return COPIED
+        return COPIED if name not in rules.omit and self._is_tracked(path) else treatment
 
     def _holds(self, path: str, listing: Folder, signs: tuple[str, ...]) -> bool:
         by_name, real = _parsed(signs), self.real(path)
