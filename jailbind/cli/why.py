@@ -57,7 +57,7 @@ def _show(subject: "Subject", found: "Diagnosis", findings: list["Finding"]) -> 
 def _show_proposal(subject: "Subject", proposed: list[str]) -> None:
     from jailbind.policy.sources import shipped_profiles
 
-    print("\nNothing has been changed. `why --fix` offers each grant. Or add these, which carry no DANGER, to the profile:")
+    print("\nNothing has been changed. Run `why --fix`, or add these lines, which carry no DANGER, to the profile:")
     if subject.profile.name in shipped_profiles():
         proposed = ["[profiles.NAME]  # then use NAME as the profile", f'extends = "{subject.profile.name}"', *proposed]
     for line in proposed:

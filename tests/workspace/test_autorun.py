@@ -121,3 +121,19 @@ def test_a_write_grant_goes_around_them_unless_it_names_an_environment(project):
     project.write("app/.vscode/extensions.json")
     expected["write('app/.vscode/tasks.json')"] = "EACCES"
     check(project, expected, profile=PYTHON + 'write = ["app", "env", "node_modules"]')
+
+
+def test_what_a_tool_creates_under_a_write_grant_is_set_aside_if_it_would_run(project):
+    made = ["src/sitecustomize.py", "a/.claude/settings.json", ".github/workflows/ci.yml"]
+    kept = ["src/app.py", "vendor/x/.github/workflows/ci.yml", "node_modules/x/.husky/pre-commit"]
+    script = 'for f; do mkdir -p "$(dirname "$f")"; echo text > "$f"; done; ln -s src .vscode'
+    result = project.jailed(["sh", "-c", script, "sh", *made, *kept], 'extends = "process"\nwrite = ["{workspace}"]')
+    renamed = ["src/sitecustomize.py.unapproved", "a/.claude.unapproved/settings.json", ".vscode.unapproved"]
+    assert set(result.receipt["changed"]["created"]) == {*kept, *renamed, ".github/workflows.unapproved/ci.yml"}
+    assert "It was renamed to sitecustomize.py.unapproved" in result.for_model()
+
+
+def test_a_write_grant_that_names_a_workflow_folder_keeps_what_is_made_there(project):
+    profile = 'extends = "process"\nwrite = [".github/workflows"]'
+    result = project.jailed(["touch", ".github/workflows/ci.yml"], profile)
+    assert result.receipt["changed"]["created"] == [".github/workflows/ci.yml"]
