@@ -137,5 +137,15 @@ def bench(session):
     session.run(
         "npm", "install", "--silent", "--global", "--prefix", home, "@anthropic-ai/sandbox-runtime", external=True
     )
-    for name in session.posargs[:1] or ("replay", "calls", "scale", "mcp", "receipts", "audit", "proxy", "changes"):
+    for name in session.posargs[:1] or (
+        "replay",
+        "calls",
+        "scale",
+        "index",
+        "mcp",
+        "receipts",
+        "audit",
+        "proxy",
+        "changes",
+    ):
         session.run("python", f"tests/benchmarks/bench_{name}.py", *session.posargs[1:])

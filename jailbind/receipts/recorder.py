@@ -17,6 +17,7 @@ from jailbind.result import ErrorCode, Outcome, RefusalCode, Result
 
 if TYPE_CHECKING:
     from jailbind.workspace.drafts.store import Draft
+from jailbind.workspace.disarming import set_aside
 
 _LONGEST_INTENT = 256
 # Of each list of paths, so that a line always fits. The rest are counted.
@@ -125,7 +126,7 @@ class Recorder:
             prepared.send_ahead(live=on_output is not None)
         before = snapshots.snapshot(prepared.writable, settle=True) if mutating else None
         self.started(prepared, called)
-        seen, settled = None, Settled()
+        seen, settled, notes = None, Settled(), tuple(prepared.planned.notes)
         try:
             seen = prepared.run(on_output, cancel)
             if settle:
@@ -134,9 +135,11 @@ class Recorder:
         finally:
             seen = seen or prepared.abort()
             if before is not None and settled.changed is None:
-                after = snapshots.snapshot(prepared.writable)
-                settled = settled._replace(changed=snapshots.compare(before, after, prepared.survey.workspace.root))
-            result = self.finished(called, seen, settled, prepared.withheld, prepared.planned.notes)
+                root, after = prepared.survey.workspace.root, snapshots.snapshot(prepared.writable)
+                if after and (renamed := set_aside(root, prepared.writable, after.keys() - before.keys())):
+                    notes, after = (*notes, *renamed), snapshots.snapshot(prepared.writable)
+                settled = settled._replace(changed=snapshots.compare(before, after, root))
+            result = self.finished(called, seen, settled, prepared.withheld, notes)
         return result
 
     def placed(self, called: Called, root: str, profile: str, place: Callable[[], Settled]) -> Result:
