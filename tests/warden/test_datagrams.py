@@ -48,6 +48,8 @@ def test_a_calls_own_sockets_talk(project):
         "call('connect', client.fileno(), bytes(16), 16); echo(udp(('127.0.0.1', 0)), client)",
         "first = udp(('127.0.0.1', 0)); place = first.getsockname(); first.close(); echo(udp(place), udp())",
         "os.fork() or (udp().sendto(b'child', server.getsockname()), os._exit(0)); assert server.recv(9) == b'child'",
+        "udp().sendmsg([b'abc'], [(IPPROTO_UDP, 103, struct.pack('H', 2))], 0, server.getsockname())",
+        "assert [server.recv(9), server.recv(9)] == [b'ab', b'c']",
         "[udp(('127.0.0.1', 0)).close() for _ in range(600)]",
     ]
     if socket.has_dualstack_ipv6():

@@ -164,15 +164,15 @@ class Datagrams:
             raise caller.Unreachable(f"udp:{addresses.show(host, port)}", errno.ENETUNREACH)
         return addresses.concrete(host), port
 
-    def send(self, name: str, data: bytes, address: bytes | None) -> None:
-        end = self.endpoints[name]
+    def send(self, name: str, message: messages.Message) -> None:
+        end, address = self.endpoints[name], message.address
         if not (target := self._destination(end, address) if address else end.peer):
             raise caller.failure(errno.EDESTADDRREQ)
         if code := end.sock.getsockopt(_SOCKET, _socket.SO_ERROR):
             raise caller.failure(code)
         end.bound = True
         if any(other.holds(*target) for other in self.endpoints.values()):
-            end.twin.sendto(data, addresses.pair(*target))
+            end.twin.sendmsg([message.data], message.control, 0, addresses.pair(*target))
             return
         if target == end.peer:
             _bounce(end, *target)

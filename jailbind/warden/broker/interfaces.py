@@ -144,8 +144,8 @@ class Netlink:
         os.set_blocking(near.fileno(), not notice.int32(1) & _socket.SOCK_NONBLOCK)
         messages.hand_over(notice, near.fileno(), notice.int32(1), NETLINK_DESCRIPTORS)
 
-    def send(self, name: str, request: bytes, _: bytes | None) -> None:
-        if len(request) <= _NETLINK.size:
+    def send(self, name: str, message: messages.Message) -> None:
+        if len(request := message.data) <= _NETLINK.size:
             raise caller.failure(errno.EINVAL)
         # So begins glibc's getaddrinfo. Told of loopback alone, it would refuse AI_ADDRCONFIG even for 127.0.0.1;
         # with no answer, it assumes both families.
@@ -165,7 +165,7 @@ class Netlink:
 
     def recvmsg(self, notice: Notice, name: str) -> None:
         at = notice.args[1]
-        sender, _, vector, length = messages.HEADER.unpack(caller.read_at(notice, at, messages.HEADER.size))
+        sender, _, vector, length, *_ = messages.HEADER.unpack(caller.read_at(notice, at, messages.HEADER.size))
         caller.write_at(notice, at + 40, bytes(12))  # No control data, and no flags.
         self._receive(notice, name, notice.args[2], messages.parts(notice, vector, length), sender, at + 8)
 
