@@ -9,7 +9,6 @@ import pytest
 from jail.probing import ABI, LISTENER, PYTHON, assert_denied, brokered, check, in_jail, needs_listener, policy_for
 
 from jailbind import Binder
-from jailbind.policy import binding
 
 WRITES_OUT = PYTHON + 'write = ["out"]'
 WRITES_ALL = PYTHON + 'write = ["{workspace}"]'
@@ -216,18 +215,21 @@ def test_a_link_in_the_workspace_widens_no_grant(project):
 
 
 @pytest.mark.parametrize("other", ["b.txt", "sub/c.txt", ".env", "../outside/d.txt"])
-def test_the_kernel_alone_keeps_read_repo_file_to_its_one_file(project, monkeypatch, other):
-    """The path check is bypassed: the grant is for a.txt, and the program is told to open another file."""
+def test_the_kernel_alone_keeps_a_reader_to_its_one_file(project, other):
+    """The grant is for a.txt, and the program is told to open another file as well."""
     project.write("a.txt", "granted")
     other = os.path.normpath(project.write(other, "dummy"))
-    binder = project.binder()
-    assert binder.dispatch("read_repo_file", {"path": "a.txt"}).stdout == "granted"
-    bound = binding.bind(binder.tools[0], {"path": "a.txt"}, binder.workspace)
-    argv = [*bound.spec.argv[:-1], other]
-    monkeypatch.setattr(binder, "check", lambda *_: bound._replace(spec=bound.spec._replace(argv=argv)))
-    result = binder.dispatch("read_repo_file", {"path": "a.txt"})
-    assert (result.exit_code, result.stdout, result.stderr) == (1, "", f"cat: {other}: Permission denied\n")
-    assert project.unjailed(argv).stdout == "dummy"
+    policy = f"""
+        [tools.probe]
+        id = 20
+        description = "A probe."
+        profile = "reader"
+        argv = ["cat", "--", "{other}", "{{path}}"]
+        args.path = {{ type = "path", access = "read" }}
+    """
+    result = project.binder(policy).dispatch("probe", {"path": "a.txt"})
+    assert (result.exit_code, result.stdout, result.stderr) == (1, "granted", f"cat: {other}: Permission denied\n")
+    assert project.unjailed(["cat", other]).stdout == "dummy"
 
 
 def test_one_calls_path_grant_is_gone_in_the_next(project):

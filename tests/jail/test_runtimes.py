@@ -28,11 +28,11 @@ def test_process_pools_work(project, pools, method):
 
 def test_git_and_pytest_get_a_home_of_their_own(project, monkeypatch):
     monkeypatch.setenv("HOME", str(project.outside))
-    (project.outside / ".gitconfig").write_text("[user]\nname = outside\n")
+    (project.outside / ".gitconfig").write_text("[dummy]\nname = outside\n")
     (project.outside / ".cache").mkdir()
     project.write("test_a.py", "import pathlib\ndef test_a(): (pathlib.Path.home() / 'file').touch()\n")
     project.git("init", "-q")
-    result = project.jailed(["sh", "-c", "git status --short; git config user.name"], 'extends = "git"')
+    result = project.jailed(["sh", "-c", "git status --short; git config dummy.name"], 'extends = "git"')
     assert (result.stdout, result.stderr) == ("?? test_a.py\n", "")
     # -E, so that the run uses the bytecode that is installed.
     result = project.jailed([sys.executable, "-E", "-m", "pytest", "-q", "--disable-plugin-autoload"], PYTHON)

@@ -215,3 +215,16 @@ def test_a_program_can_ask_for_its_auxiliary_vector(project, monkeypatch, profil
     """
     result = project.jailed(python(script), f'extends = "{profile}"\ntoolchains = ["python"]')
     assert (result.stdout, result.receipt["denied_syscalls"]) == (f"{os.sysconf('SC_PAGESIZE')}\n", {})
+
+
+def test_a_folder_on_the_way_to_a_grant_opens_as_an_empty_one_and_is_reported(project):
+    (project.base / "file").touch()
+    expected = {
+        "os.listdir(os.open('..', os.O_DIRECTORY))[:1] or os.stat('')": "ENOENT",
+        "os.open('file', 0, dir_fd=os.open('..', os.O_DIRECTORY))": "ENOENT",
+        "os.open('../outside', os.O_DIRECTORY)": "EACCES",
+        "os.listdir('..')": "EACCES",
+    }
+    check(project, expected)
+    result = project.jailed(python("import os; os.open('..', os.O_DIRECTORY); os.stat('')"), PYTHON)
+    assert [(row["what"], row["access"]) for row in result.receipt["denials"]] == [(str(project.base), "list")]

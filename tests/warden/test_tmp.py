@@ -119,23 +119,30 @@ def test_a_name_that_the_host_has_taken_over_is_neither_read_nor_removed(project
 
 def test_another_call_is_kept_out_and_a_killed_warden_leaves_nothing(project, name):
     script = f"""
-        import ctypes, os, time
+        import ctypes, os, socket, time
+        (udp := socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", 0))
         os.mkdir({name!r})
         open({name!r} + "/file", "w").close()
-        os.write(1, ascii((os.getppid(), ctypes.CDLL(None).shmget(7, 4096, 0o1600))).encode())
+        segment = ctypes.CDLL(None).shmget(7, 4096, 0o1600)
+        os.write(1, ascii((os.getppid(), os.getpid(), segment, udp.getsockname())).encode())
+        os.write(1, udp.recv(99))
         time.sleep(120)
     """
     binder, cancel, said = project.binder(policy_for(python(script))), Cancel(), []
     with ThreadPoolExecutor(1) as thread:
         other = thread.submit(binder.dispatch, "probe", cancel=cancel, on_output=lambda _, data: said.append(data))
         try:
-            warden, segment = eval(wait_until(lambda: said, 120)[0])
+            warden, pid, segment, address = eval(wait_until(lambda: said, 120)[0])
             expected = {
                 f"read('{name}/file')": "EACCES",
                 f"write('{name}/other')": "EACCES",
                 f"call('shmat', {segment}, 0, 0)": "EINVAL",
+                f"read('/proc/{pid}/cmdline')": "ESRCH",
+                f"call('inotify_add_watch', call('inotify_init'), b'{name}', 0x100)": "EACCES",
+                f"socket(type=SOCK_DGRAM).sendto(b'%d' % (os.getppid() == {os.getpid()}), {address})": "ok",
             }
             check(project, expected)
+            assert wait_until(lambda: said[1:]) == [b"1"]  # The first datagram to arrive is the control's.
             assert warden in [child.pid for child in psutil.Process().children(recursive=True)]
             os.kill(warden, signal.SIGKILL)
             assert other.result().outcome == "lost"

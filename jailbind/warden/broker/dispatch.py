@@ -119,6 +119,8 @@ class Broker:
             self._denials.tried(notice, name, flags, named)
             if self._tracer:
                 self._tracer.tried(notice, name, flags, named)
+            if flags & os.O_DIRECTORY and name.startswith("open") and self._files.open_ancestor(notice, flags, *named):
+                return
         notice.proceed()  # Landlock decides.
 
     def _metadata(self, notice: Notice, name: str) -> None:

@@ -34,7 +34,7 @@ def check_open(flags: int, sandbox: Sandbox) -> None:
 
 def _normal(path: bytes) -> bytes:
     """Good for choosing a door. The door itself resolves the path as it was given."""
-    return os.path.normpath(b"/" + path.lstrip(b"/")) if b"/." in path or b"//" in path else path.rstrip(b"/")
+    return (os.path.normpath(b"/" + path.lstrip(b"/")) if b"/." in path or b"//" in path else path).rstrip(b"/")
 
 
 class Files:
@@ -44,6 +44,7 @@ class Files:
         self._ruleset = ruleset
         self._spares = spares
         self._tmp: Tmp | None = None
+        self._empty = b""
         # Paths in /usr and /etc that need no help.
         self._plain: set[bytes] = set()
 
@@ -68,6 +69,24 @@ class Files:
             elif opens and normal.startswith(_SYSTEM) and path not in self._plain:
                 return self._open_system(notice, path, flags)
         return False
+
+    def open_ancestor(self, notice: Notice, flags: int, path: bytes) -> bool:
+        """Give an empty folder for one that cannot be listed, and lies on the way to a grant.
+
+        Bun lists each folder above a file, and gives up at a refusal. libc's opendir, whose users expect refusals,
+        passes O_NONBLOCK, and gets one.
+        """
+        if flags & (os.O_DIRECTORY | os.O_NONBLOCK | os.O_ACCMODE | os.O_PATH) != os.O_DIRECTORY or not path:
+            return False
+        if not (self._plan.every_open and self._sandbox.scratch) or _normal(path) not in self._ruleset.ancestors:
+            return False
+        if not (real := paths.resolved(path)) or not self._ruleset.denies(real, rights.READ_DIR):
+            return False
+        if not self._empty:
+            os.mkdir(empty := self._sandbox.scratch + b".empty")
+            self._empty = empty
+        caller.hand_over(notice, os.open(self._empty, os.O_RDONLY), flags)
+        return True
 
     def _from_listing(self, tmp: Tmp, path: bytes) -> bytes:
         """A tool that opens /tmp gets a folder in its place, and may go on from there."""
@@ -130,4 +149,6 @@ class Files:
 
     def close(self) -> int:
         """Returns the bytes that the call had left in /tmp."""
+        if self._empty:
+            os.rmdir(self._empty)
         return self._tmp.close() if self._tmp else 0

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.warden.sandbox import Sandbox
@@ -10,17 +12,28 @@ if TYPE_CHECKING:
 class Ruleset:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
-        self._rules: dict[bytes, int] = {}
+
+    # Not before it is needed: most calls never ask, and the call's own grants are added after this is made.
+    @functools.cached_property
+    def _rules(self) -> dict[bytes, int]:
+        rules: dict[bytes, int] = {}
+        for root, granted, _ in (*self._sandbox.plan.rules, *self._sandbox.granted):
+            key = root.rstrip(b"/")
+            rules[key] = rules.get(key, 0) | granted
+        return rules
+
+    @functools.cached_property
+    def ancestors(self) -> set[bytes]:
+        """The folders on the way to a grant. The root is b""."""
+        found: set[bytes] = set()
+        for path in self._rules:
+            while path and (path := path.rpartition(b"/")[0]) not in found:
+                found.add(path)
+        return found
 
     def denies(self, path: bytes, rights: int) -> bool:
         """`path` is resolved. Rights add up from a file to the root."""
-        plan = self._sandbox.plan
-        if not self._rules:
-            # Not before now: most calls never ask, and the call's own grants are added after this is made.
-            for root, granted, _ in (*plan.rules, *self._sandbox.granted):
-                key = root.rstrip(b"/")
-                self._rules[key] = self._rules.get(key, 0) | granted
-        lacking = rights & plan.landlock[0]
+        lacking = rights & self._sandbox.plan.landlock[0]
         while lacking := lacking & ~self._rules.get(path, 0):
             if not path:
                 return True
