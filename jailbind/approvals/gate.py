@@ -28,12 +28,13 @@ from jailbind.workspace.workspace import Workspace
 Approver = Callable[[Pin], bool | None]
 
 
-def reach_of(profile: Profile) -> list[str]:
+def _reach_of(profile: Profile) -> list[str]:
     """The ways in which something can leave a jail, or outlast it, in words for a person."""
     return [
         *(f"can write: {path}" for path in profile.write),
         *(f"can reach: {host}" for host in profile.hosts),
         *(f"can reach: this host's port {port}" for port in profile.ports),
+        *(f"can use: the credential in {credential.env}" for credential in profile.credentials),
     ]
 
 
@@ -48,13 +49,12 @@ class Gate:
     recorder: Recorder
     approver: Approver | None
     options: dict[str, Any]
-    # What the tool can do through the services that it uses, as `reach_of` puts it.
-    reach_through: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         tool, self._draft, self._pins = self.bound.tool, self.workspace.draft, Pins()
         self._named = [grant for grant in self.bound.spec.grants if grant.access == "write"]
-        self._reach = [*reach_of(tool.profile), *self.reach_through]
+        through = (f"{line} (through a service)" for profile in tool.through for line in _reach_of(profile))
+        self._reach = [*_reach_of(tool.profile), *through]
         # In a draft, a tool that writes to its path arguments runs in a copy too.
         self._stages = tool.stages or bool(self._draft and self._named)
         self._pin: Pin | None = None
@@ -92,7 +92,7 @@ class Gate:
     def _admit_call(self) -> Pin | None:
         """The approved pin that this run needs, or None if it needs none."""
         self._draft_digest = self._draft.digest if self._draft else None
-        if self._stages and not self._reach:
+        if self._stages and not (self._reach or self.bound.tool.ask_first):
             return None  # It can change only its copy, and what it changes there is reviewed afterwards.
         pin = self._describe("call")
         # What a draft holds unpinned runs only where nothing can leave or last.

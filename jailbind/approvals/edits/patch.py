@@ -1,4 +1,4 @@
-"""Reading a patch as models write it: a unified diff whose counts may be wrong, or the `*** Begin Patch` form. No I/O."""
+"""A patch as models write it: a unified diff whose counts may be wrong, or the `*** Begin Patch` form. No I/O."""
 
 import codecs
 import os
@@ -130,7 +130,7 @@ def _unified(lines: list[str]) -> list[Section]:
             following, in_git_header = at + 2, False
         elif line.startswith("@@"):
             if not sections:
-                raise refuse(f"line {at + 1} of the patch starts a hunk, but no `--- a/FILE` and `+++ b/FILE` precede it")
+                raise refuse(f"line {at + 1} of the patch starts a hunk before any `--- a/FILE` and `+++ b/FILE`")
             hunk, following = _unified_hunk(lines, at)
             sections[-1].hunks.append(hunk)
             in_git_header = False
