@@ -212,6 +212,8 @@ class Watch(NamedTuple):
     room: int
     # Children of the warden that are no part of the call.
     spares: set[int]
+    # A service, which may be idle all day, is sampled at the slowest pace.
+    is_service: bool
 
 
 class Unwatch(NamedTuple):

@@ -52,7 +52,8 @@ def _unlinked_bytes(pids: list[int], roots: list[bytes]) -> int:
 
 class Sampler:
     def __init__(self, warden: int, watch: Watch) -> None:
-        self.call, self._limits, self._roots, self._room, self._spares = watch
+        self.call, self._limits, self._roots, self._room, self._spares, is_service = watch
+        self._shortest_pause = _LONGEST_PAUSE if is_service else _SHORTEST_PAUSE
         self._warden = warden
         self._walk = leftovers.sizes(self._roots)
         self._used = 0
@@ -68,7 +69,7 @@ class Sampler:
         began = time.process_time()
         limit = self._sample([pid for pid in procfs.descendants(self._warden) if pid not in self._spares])
         pause = (time.process_time() - began) / _DUTY
-        self._due = time.monotonic() + min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        self._due = time.monotonic() + min(max(pause, self._shortest_pause), _LONGEST_PAUSE)
         return limit
 
     def _sample(self, pids: list[int]) -> str | None:

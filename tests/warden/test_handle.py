@@ -1,6 +1,7 @@
 """What is made ready before a call, and launches that last."""
 
 import os
+import shutil
 import time
 
 import psutil
@@ -143,3 +144,14 @@ def test_a_service_talks_through_its_descriptors_until_it_is_ended(launcher):
         last = handle.abort()
         assert (last.outcome, last.stdout, is_gone(service), hear.read()) == ("cancelled", None, True, b"")
         assert handle.has_ended() and handle.abort() == handle.observe() == last
+
+
+@pytest.mark.parametrize("folder", [".", "sub"])
+def test_a_function_sees_the_workspace_as_it_is_when_it_is_called(project, folder):
+    tool = f'[tools.now]\nid = 20\ndescription = "A probe."\nprofile = "python"\nfunction = "now:now"\ncwd = "{folder}"'
+    binder = project.binder(tool)
+    for number in range(3):
+        shutil.rmtree(project.root / "sub", ignore_errors=True)
+        project.write(f"{folder}/now.py", f"def now():\n    return {10**number}\n")
+        assert binder.dispatch("now").stdout == f"{10**number}\n"
+        time.sleep(0.1)
