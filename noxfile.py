@@ -85,7 +85,7 @@ def kernels(session):
 def hosts(session):
     """The confinement tests as an ordinary user, under Docker's filter and under an outer listener. Needs root."""
     _prepare(session)
-    session.run("pytest", "-q", "tests/slow/kernels_hosts.py", *session.posargs)
+    session.run("pytest", "-q", "tests/slow/kernels_hosts.py", "tests/slow/kernels_runtimes.py", *session.posargs)
 
 
 @nox.session(venv_backend="none")

@@ -119,8 +119,9 @@ def _may_start_ahead(confinement: Confinement, site: Site) -> bool:
     profile = confinement.profile
     is_own = os.path.dirname(site.program) == os.path.dirname(sys.executable)
     is_steered = any(name in ("PYTHONPATH", "PYTHONHOME") for name in (*dict(profile.env), *profile.pass_env))
-    # A copy may be replaced under a waiting interpreter, and a proxy serves one call.
-    return confinement.is_function and is_own and not (is_steered or site.is_copy or profile.hosts or confinement.trace)
+    # Any other working folder may be replaced under a waiting interpreter. A proxy serves one call.
+    stays = site.cwd == site.root and not site.is_copy
+    return confinement.is_function and is_own and stays and not (is_steered or profile.hosts or confinement.trace)
 
 
 def plan_for(confinement: Confinement, facts: Facts, site: Site) -> Plan:
