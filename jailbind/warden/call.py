@@ -254,7 +254,9 @@ class Call:
         self._watched = True
         warden, limits = self.warden, self.plan.limits
         room = (limits["scratch_mb"] << 20) + self.job.copy_bytes
-        warden.keeper.tell(Watch(warden.calls, limits, self.sandbox.private, room, warden.spares, not self.plan.timeout))
+        warden.keeper.tell(
+            Watch(warden.calls, limits, self.sandbox.private, room, warden.spares, not self.plan.timeout)
+        )
 
     def _end_tree(self, exited: bool) -> int | None:
         """Leave no process. Returns the tool's wait status, if it ran."""

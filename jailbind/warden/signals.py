@@ -18,6 +18,12 @@ _EVERY_SIGNAL = (1 << 64) - 1
 _FAULTS = (_signal.SIGSEGV, _signal.SIGBUS, _signal.SIGILL, _signal.SIGSYS, _signal.SIGTRAP, _signal.SIGFPE)
 # These swap the signal mask themselves, and their callers expect EINTR.
 _WAITS_FOR_SIGNALS = ("rt_sigsuspend", "ppoll", "pselect6", "epoll_pwait", "epoll_pwait2", "io_pgetevents")
+_TRANSFERS = ("read", "readv", "recvfrom", "recvmsg", "write", "writev", "sendto", "sendmsg", "accept", "accept4")
+
+
+def _can_begin_again(name: str, args: tuple[int, ...]) -> bool:
+    """Not an event loop's timed wait: that would make its timers late, and every such loop expects EINTR."""
+    return name in _TRANSFERS or (name in ("epoll_wait", "epoll_pwait") and bool(args[3] & 1 << 31))
 
 
 class _Delay:
@@ -80,8 +86,12 @@ class Signals:
     def _at_signal(self, tid: int, signal: int) -> None:
         call = None if tid in self._blocked or signal == _signal.SIGSTOP else ptrace.interrupted_call(tid)
         self._blocked.discard(tid)
-        name = call and self._filter.names.get(call[0])
-        if not call or name in _WAITS_FOR_SIGNALS or not seccomp.notifies(self._filter.bpf, *call):
+        name = self._filter.names.get(call.number, "") if call else ""
+        # Only a traced thread is woken by a signal that it ignores, and these calls would then fail.
+        if call and not call.restarts and _can_begin_again(name, call.args):
+            ptrace.restart_unless_handled(tid)
+        may_wait_for_us = call and call.restarts and seccomp.notifies(self._filter.bpf, call.number, call.args)
+        if not may_wait_for_us or name in _WAITS_FOR_SIGNALS:
             ptrace.resume(tid, signal)
             return
         self.delays[tid] = _Delay(ptrace.signal_mask(tid), name in ("execve", "execveat"))

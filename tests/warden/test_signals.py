@@ -107,6 +107,30 @@ def test_a_program_that_a_thread_execs_under_signals_starts_with_none_blocked(pr
     assert same_in_both(project, python(script)) == "0\n"
 
 
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="aarch64 does not show a tracer which call was cut short")
+@pytest.mark.parametrize("handled", [False, True])
+@pytest.mark.parametrize("wait", ["epoll_wait(poller.fileno(), buffer, 1, -1)", "read(near.fileno(), buffer, 1)"])
+def test_a_signal_fails_a_wait_only_if_it_is_handled(project, wait, handled):
+    script = f"""
+        import ctypes, os, select, signal, socket, struct, time
+        near, far = socket.socketpair()
+        near.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 60, 0))
+        (poller := select.epoll()).register(near, select.EPOLLIN)
+        buffer, libc = ctypes.create_string_buffer(16), ctypes.CDLL(None)
+        if {handled}:
+            signal.signal(signal.SIGWINCH, lambda *_: None)
+        if not os.fork():
+            while open(f"/proc/{{os.getppid()}}/stat").read().split()[2] != "S":
+                time.sleep(0.01)
+            os.kill(os.getppid(), signal.SIGWINCH)
+            time.sleep(0.1)
+            os._exit(far.send(b"x"))
+        print(libc.{wait})
+        os.wait()
+    """
+    assert same_in_both(project, python(script)) == ("-1\n" if handled else "1\n")
+
+
 def test_job_control_stops_and_continues_a_child(project):
     script = """
         import os, signal, time
