@@ -1,16 +1,17 @@
-"""Noticing a change that a killed process left half made. Every run does this, so it imports little."""
+"""Noticing a change that a killed process left half made. Every call does this, so it costs little."""
 
 import os
 
 from jailbind.approvals.journals import journal_folder
 
 
-def take_back_unfinished(root: str) -> None:
-    try:
-        left = os.listdir(journal_folder(root))
-    except OSError:
-        return
-    if "steps" in left or "slots" in left:
-        from jailbind.approvals.placing import recover
+class Unfinished:
+    def __init__(self, root: str) -> None:
+        self._root, folder = root, journal_folder(root)
+        self._steps, self._slots = f"{folder}/steps", f"{folder}/slots"
 
-        recover(root)
+    def take_back(self) -> None:
+        if os.access(self._steps, os.F_OK) or os.access(self._slots, os.F_OK):
+            from jailbind.approvals.placing import recover
+
+            recover(self._root)

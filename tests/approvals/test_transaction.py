@@ -147,6 +147,13 @@ def test_the_next_run_takes_back_a_half_made_change(project, caplog):
     assert tree(project.root) == old and "took back" in caplog.text
 
 
+def test_a_binder_that_is_already_open_reads_no_half_made_change(project):
+    binder = project.binder()
+    old = half_made(project)
+    assert binder.dispatch("list_repo_dir").stdout.split() == "edit gone grows left link moved old/ right".split()
+    assert tree(project.root) == old
+
+
 def test_taking_back_loses_nothing_that_was_done_after_the_kill(project):
     old = half_made(project)
     for name in ("edit", "moved", "grows/mine"):
