@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from jailbind import imports
-from jailbind.approvals.unfinished import take_back_unfinished
+from jailbind.approvals.unfinished import Unfinished
 from jailbind.errors import JailbindError, Refusal
 from jailbind.jail.handle import Cancel, OnOutput
 from jailbind.jail.places import escape
@@ -71,7 +71,8 @@ class Binder:
         self.allow = None if allow is None else _ids(allow)
         self.log = Log(receipts)
         self.workspace = Workspace(workspace, self.policy.files, [self.log.path], self.policy.unprotect)
-        take_back_unfinished(self.workspace.root)
+        self._unfinished = Unfinished(self.workspace.root)
+        self._unfinished.take_back()
         if draft is not None:
             from jailbind.workspace.drafts.store import Draft
 
@@ -121,6 +122,7 @@ class Binder:
         A route that a model drives passes `halting`, so that an unknown intent ends the run.
         """
         self._jail.leave_parent()
+        self._unfinished.take_back()
         recorder = self.recorder(intent, self.draft)
         try:
             bound = self.check(intent, args)
