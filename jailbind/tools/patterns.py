@@ -16,20 +16,19 @@ def _with_pcre_escapes(token: str) -> str:
 
 def _translated(pattern: str) -> str:
     tokens = _TOKEN.findall(pattern)
+    sets_ending_apart = "$" in tokens and not re.search(r"(?i)\\(?:r|x0d|x\{0*d\})", pattern)
     parts = []
     for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
         if token == "^":
             parts.append("(?:^(?:\ufeff)?)")  # A byte order mark is no part of the first line.
+        elif token == "$" and sets_ending_apart:
+            parts.append(r"(?:(?<!\r)$)")  # Or `\s$` would take the first half of a CRLF for a space.
         # For grep these are a word's edges, and for Python the brackets themselves.
         elif (token == r"\<" and _is_letter(after)) or (token == r"\>" and _is_letter(before)):
             parts.append(rf"(?:{token[1]}|\b)")
         else:
             parts.append(token if token.startswith(r"\Q") else _with_pcre_escapes(token))
-    translated = "".join(parts)
-    if "$" not in tokens or re.search(r"(?i)\\(?:r|x0d|x\{0*d\})", pattern):
-        return translated
-    # The carriage return of a CRLF is part of the line's ending, so `\s$` must not take it for a space.
-    return rf"(*ANYCRLF)(?:{translated})(?<!\r)"
+    return "(*ANYCRLF)" * sets_ending_apart + "".join(parts)
 
 
 def for_git(pattern: str, is_literal: bool) -> list[str]:

@@ -133,7 +133,8 @@ def answer(call: Call) -> Result:
         call.notes.append(f"not UTF-8, so only their ASCII text can match, and {paging.NOT_UTF8}: {listed}")
     _note_binaries(call, binary, never_text)
     if not lines:
-        searched = f"no line matches in the {size - len(binary)} text files" if size else "there is no file to search"
-        call.notes.append("no line matches" if size == 1 else searched + " that the glob selects" * ("glob" in values))
+        among = f" in the {size} files that the glob selects" if "glob" in values and size > 1 else ""
+        selected = " that the glob selects" * ("glob" in values)
+        call.notes.append(f"no line matches{among}" if size else f"there is no file to search{selected}")
         call.notes += [*patterns.hints(pattern, is_literal), *scope.caveats]
     return call.result(text, withheld, exit_code=int(not lines))

@@ -66,11 +66,7 @@ def check_status(project, call):
     records, lines = iter(os.fsdecode(git(project, "status", "--short", "--branch", "-z")).split("\0")[:-1]), []
     for record in records:
         lines.append(shown(f"{record[:3]}{next(records)} -> {record[3:]}" if record[0] == "R" else record))
-    result = call("git_status")
-    ours, theirs = (
-        [line for line in found if line[3:] not in result.withheld] for found in (result.stdout.split("\n")[:-1], lines)
-    )
-    assert ours == theirs
+    assert call("git_status").stdout.split("\n")[:-1] == lines
 
 
 def check_diff(project, call, pages, revision):

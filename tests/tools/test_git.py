@@ -236,3 +236,11 @@ def test_changes_that_git_is_told_to_overlook_are_not_denied(project, call, comm
     project.git("update-index", "--assume-unchanged", "local.cfg")
     project.write("local.cfg", "new\n")
     assert "overlook changes to local.cfg" in call("git_diff").for_model()
+
+
+def test_a_secret_that_was_only_touched_has_not_changed(project, call, commit):
+    commit({".npmrc": "same\n", ".env": "old\n"})
+    touch(project.root / ".npmrc")
+    assert (call("git_status").for_model(), call("git_diff").withheld) == ("## main\n", ())
+    project.write(".env", "new\n")
+    assert (call("git_status").stdout, call("git_diff").withheld) == ("## main\n M .env\n", (".env",))

@@ -1,6 +1,5 @@
 """The built-in tool `git_diff`. A patch is shown only if each name that git gave for it may be."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,7 +10,9 @@ from jailbind.result import Result, few
 from jailbind.tools import paging
 from jailbind.tools.call import Call
 from jailbind.tools.git import files, revisions, session
+from jailbind.tools.git.hidden import has_content
 from jailbind.tools.git.session import Git, literal
+from jailbind.workspace.git import indexfile
 from jailbind.workspace.spelling import shown
 
 _PLAIN = ("--no-color", "--no-ext-diff", "--no-textconv", "--submodule=short", "--relative")
@@ -27,6 +28,8 @@ class Change(NamedTuple):
     # Two for a rename or a copy: the old name, then the new.
     names: list[str]
     is_submodule: bool
+    # What it is compared with, if git has not worked out the new content and the mode is the same.
+    unsure_against: str | None
 
 
 @dataclass
@@ -39,25 +42,23 @@ class Diff:
 def _changes(raw: bytes) -> Iterator[Change]:
     records = iter(os.fsdecode(raw).split("\0")[:-1])
     for record in records:
-        old_mode, new_mode, *_, status = record[1:].split()
+        old_mode, new_mode, old, new, status = record[1:].split()
         names = [next(records, "") for _ in range(2 if status[0] in "RC" else 1)]
-        yield Change(status[0], names, old_mode == new_mode == "160000")
+        is_unsure = status == "M" and old_mode == new_mode and not new.strip("0")
+        yield Change(status[0], names, old_mode == new_mode == "160000", old if is_unsure else None)
 
 
 def _empty_tree(git: Git) -> str:
-    kind = "sha1" if git.snapshot.oid_bytes == 20 else "sha256"
-    return hashlib.new(kind, b"tree 0\0", usedforsecurity=False).hexdigest()
+    return indexfile.object_id(b"tree", b"", git.snapshot.oid_bytes)
 
 
 def _options(git: Git) -> list[str]:
     return [*_PLAIN, f"--src-prefix=a/{git.folder}", f"--dst-prefix=b/{git.folder}"]
 
 
-def _hidden(git: Git, names: list[str], diff: Diff) -> set[str]:
+def _hidden(git: Git, names: list[str]) -> set[str]:
     withholds = git.call.workspace.restrictions(git.call.secrecy).withholds
-    hidden = {name for name in names if withholds(git.folder + name)}
-    diff.withheld += [git.folder + name for name in hidden]
-    return hidden
+    return {name for name in names if withholds(git.folder + name)}
 
 
 def _add_tracked(git: Git, revision: str, path: str, diff: Diff) -> list[Change]:
@@ -75,7 +76,10 @@ def _add_tracked(git: Git, revision: str, path: str, diff: Diff) -> list[Change]
         raw, patch = git.compare("diff", ["--raw", "-z", *words, literal(path)]).output, None
     changes = list(_changes(raw))
     names = list(dict.fromkeys(name for change in changes for name in change.names))
-    hidden = _hidden(git, names, diff)
+    hidden = _hidden(git, names)
+    same = {name for _, (name, *_), _, old in changes if old and name in hidden and has_content(git, name, old)}
+    changes = [change for change in changes if change.names[0] not in same]
+    diff.withheld += [git.folder + name for name in hidden - same]
     for change in changes:
         diff.summary.append(f"{change.status} {' -> '.join(shown(git.folder + name) for name in change.names)}\n")
     if patch is not None and not hidden:
@@ -99,7 +103,8 @@ def _add_untracked(git: Git, names: list[str], diff: Diff) -> None:
         return
     # The shallow ones first, since those are more often a person's or a model's.
     first = sorted(names, key=lambda name: name.count("/"))[:_MOST_UNTRACKED]
-    hidden = _hidden(git, first, diff)
+    hidden = _hidden(git, first)
+    diff.withheld += [git.folder + name for name in hidden]
     wanted = {name for name in first if name not in hidden and name[-1] != "/" and not _is_large(git, name)}
     if wanted:
         index = session.index_of([git.repository.prefix + name for name in wanted], git.snapshot.oid_bytes)

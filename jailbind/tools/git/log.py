@@ -12,7 +12,7 @@ _LONGEST_LINE = 500
 def answer(call: Call) -> Result:
     values = call.values
     offset, limit = values["offset"], values["limit"]
-    git, path = Git.around(call, values.get("path", "."))
+    git, path = Git.around(call, values["path"])
     git.require_repository()
     is_unborn = values["revision"] == "HEAD" and not git.snapshot.has_commit
     revision = ["--ignore-missing", "HEAD"] if is_unborn else [revisions.checked(git, values["revision"])]

@@ -8,6 +8,7 @@ from jailbind.result import Result
 from jailbind.tools import paging
 from jailbind.tools.call import Call
 from jailbind.tools.git import files
+from jailbind.tools.git.hidden import is_as_staged
 from jailbind.tools.git.session import Git, literal
 from jailbind.workspace.spelling import shown
 
@@ -32,10 +33,15 @@ def _entries(git: Git, path: str) -> tuple[str, list[Entry]]:
     output = git.compare("status", ["--short", "--branch", "-z", "--", *only]).output
     branch, *rest = os.fsdecode(output).split("\0")[:-1]
     entries, records = [], iter(rest)
+    withholds = git.call.workspace.restrictions(git.call.secrecy).withholds
     for record in records:
         # With -z, names are from the repository's top, and a rename's old name follows its new one.
         names = [next(records, ""), record[3:]] if set(record[:2]) & set("RC") else [record[3:]]
-        entries.append(Entry(record[:2], [git.folder + name.removeprefix(prefix) or "./" for name in names]))
+        state, names = record[:2], [name.removeprefix(prefix) for name in names]
+        if state[1] == "M" and withholds(git.folder + names[-1]) and is_as_staged(git, names[-1]):
+            state = f"{state[0]} "
+        if state.strip():
+            entries.append(Entry(state, [git.folder + name or "./" for name in names]))
     return branch, entries if git.sees_into_submodules else _with_submodules(git, path, entries)
 
 
@@ -56,8 +62,7 @@ def answer(call: Call) -> Result:
     branch, entries = _entries(git, path)
     lines = [f"{shown(branch)}\n", *(f"{state} {' -> '.join(map(shown, names))}\n" for state, names in entries)]
     withholds = call.workspace.restrictions(call.secrecy).withholds
-    if withheld := [names[-1] for state, names in entries if state[1] == "M" and withholds(names[-1])]:
-        call.notes.append("a withheld file counts as modified once its time has changed")
+    withheld = [names[-1] for _, names in entries if withholds(names[-1])]
     if any(state[1] in "m?" and state != "??" for state, _ in entries):
         call.notes.append("for the changes inside a submodule, give it as `path`")
     call.notes += [f"a {what} is in progress" for what in _under_way(git)]

@@ -36,8 +36,24 @@ def entries(index: bytes, oid_bytes: int) -> Iterator[tuple[bytes, int]]:
         return
 
 
+def staged(index: bytes, wanted: bytes, oid_bytes: int) -> tuple[int, str] | None:
+    """One entry's mode and object id."""
+    if not (end := next((flags for name, flags in entries(index, oid_bytes) if name == wanted), None)):
+        return None
+    (mode,) = struct.unpack_from(">24xI", index, end - oid_bytes - _STAT_BYTES)
+    return mode, index[end - oid_bytes : end].hex()
+
+
+def _digest(content: bytes, oid_bytes: int) -> bytes:
+    return hashlib.new("sha1" if oid_bytes == 20 else "sha256", content, usedforsecurity=False).digest()
+
+
+def object_id(kind: bytes, content: bytes, oid_bytes: int) -> str:
+    return _digest(b"%s %d\0%s" % (kind, len(content), content), oid_bytes).hex()
+
+
 def _sealed(body: bytes, oid_bytes: int) -> bytes:
-    return body + hashlib.new("sha1" if oid_bytes == 20 else "sha256", body, usedforsecurity=False).digest()
+    return body + _digest(body, oid_bytes)
 
 
 def confined_to(index: bytes, prefix: bytes, oid_bytes: int) -> bytes:
