@@ -28,6 +28,8 @@ class Program(NamedTuple):
     # What is granted of a prefix that holds other things too, and what more of one that does not.
     own: Sequence[str] = ()
     parts: Sequence[str] = ()
+    # A shell script that stands in for it on PATH, and has its path in $program.
+    wrapper: str = ""
     # Whether the rest of the file applies without it.
     optional: bool = False
 

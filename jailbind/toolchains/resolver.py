@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -55,7 +56,11 @@ def installation(definition: Definition, program: str, search: Search) -> Supply
     named, real = os.path.dirname(program), real_path(program)
     # Debian's /usr/bin/java leads to a folder that has the JDK's other programs too.
     folder = os.path.dirname(real) if os.path.basename(real) == os.path.basename(program) else named
-    return Supply(bins=(folder,), read=(*read, *operators_path.needs_of(real, search)))
+    wrappers: tuple[str, ...] = ()
+    if definition.program.wrapper and search.profile.scratch:
+        script = f"#!/bin/sh\nprogram={shlex.quote(real)}\n{definition.program.wrapper}"
+        wrappers = (support.furnish(search, {os.path.basename(program): os.fsencode(script)}),)
+    return Supply(bins=(*wrappers, folder), read=(*read, *operators_path.needs_of(real, search)), support=wrappers)
 
 
 def _text(written: str, search: Search) -> Text:

@@ -8,11 +8,12 @@ from jailbind.jail import places
 from jailbind.jail.facts import Supply
 from jailbind.toolchains import prefixes, resolver, support
 from jailbind.toolchains.definitions import Definition
-from jailbind.toolchains.particular import jvm
 from jailbind.toolchains.search import Search
 
 # Maven distrusts an artifact that came from a repository which its settings do not name, and ours name none.
 _ANY_ORIGIN = "-Daether.enhancedLocalRepository.trackingFilename=_any.repositories"
+# Maven starts the JDK's own java, and not the script on PATH.
+_PRIVATE_FOLDERS = places.parse("-Djava.io.tmpdir={scratch} -Duser.home={scratch}")
 # Maven's usual log format, which it reads from beside its settings.
 _LOGGING = "".join(
     f"org.slf4j.simpleLogger.{line}\n"
@@ -44,5 +45,5 @@ def find(definition: Definition, search: Search) -> Supply | None:
     settings = f"<settings><localRepository>{html.escape(repository)}</localRepository></settings>\n"
     entries = {"settings.xml": os.fsencode(settings), "logging/simplelogger.properties": _LOGGING.encode()}
     folder = support.furnish(search, entries)
-    options = places.join(f"-Dmaven.conf={folder} {_ANY_ORIGIN} ", jvm.OPTIONS)
+    options = places.join(f"-Dmaven.conf={folder} {_ANY_ORIGIN} ", _PRIVATE_FOLDERS)
     return resolver.merged(found, Supply(read=tuple(read), support=(folder,), leading={"MAVEN_OPTS": options}))

@@ -145,10 +145,12 @@ def find(definition: Definition, search: Search) -> Supply | None:
     bin_folder = os.path.dirname(program)
     prefix, further = os.path.dirname(bin_folder), environments.further(search)
     others = (_needs(definition, f"{other}/bin/python", search, False) or Supply() for other in further)
+    # In a copy, uv would not know the project's .venv for the one that is active.
+    uv = ["UV_PROJECT_ENVIRONMENT"] if any(map(search.exists, search.nearby("uv.lock"))) else []
     chosen = Supply(
         bins=(bin_folder,),
         read=tuple(prefixes.parts("/etc", search, "python3*")),
-        env={"VIRTUAL_ENV": prefix} if environments.is_virtual(prefix, search) else {},
+        env=dict.fromkeys(("VIRTUAL_ENV", *uv), prefix) if environments.is_virtual(prefix, search) else {},
         programs={"python": program, "python3": program},
     )
     found = [_for_script(definition, search, bin_folder), chosen, needed, *others, _pytest_limit(search)]

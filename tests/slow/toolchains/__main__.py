@@ -21,6 +21,8 @@ from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 USER = "nobody:nogroup"
+# With process ids of its own too, so that no daemon of an unjailed run is left behind.
+NAMESPACES = ["--net", "--pid", "--mount-proc", "--kill-child"]
 ISOLATED = 'ip link set lo up && exec setpriv --reuid=nobody --regid=nogroup --clear-groups /bin/sh -c "$0"'
 # The lines that state each test's result, for runners that several set-ups use.
 RESULTS = {
@@ -117,7 +119,7 @@ class Trial:
 
     def run(self, command):
         """The exit status, the output and the seconds that it took."""
-        unshare = [shutil.which("unshare"), "--net", "sh", "-c", ISOLATED, command]
+        unshare = [shutil.which("unshare"), *NAMESPACES, "sh", "-c", ISOLATED, command]
         began = time.perf_counter()
         done = subprocess.run(
             unshare,
