@@ -62,6 +62,12 @@ def test_a_link_in_mains_cache_brings_no_file_of_the_hosts(project, binder):
     assert result.stdout == "l\n" and "denied" in result.stderr
 
 
+def test_output_is_not_kept_for_a_copy_that_was_made_afresh(binder):
+    note(binder, "old")
+    next(Path(os.environ["XDG_CACHE_HOME"]).glob("jailbind/*/copy@*/ledger")).unlink()
+    assert binder.execute("build", ["ls"]).stdout == ""
+
+
 def entries():
     return sorted(path.name.partition("@")[0] for path in Path(os.environ["XDG_CACHE_HOME"]).glob("jailbind/*/*@*/"))
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import resource
 import shutil
 import subprocess
 import tempfile
@@ -166,6 +167,14 @@ def test_it_survives_a_cleaner_of_caches(project, binder, lost):
         path = folder if lost == "." else next(folder.glob(lost))
         if each is not binder or run(binder, "true") == "":
             shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def test_a_copy_that_runs_out_of_room_says_so_and_is_finished_later(project, binder):
+    project.write("a/large", "x" * 200_000)
+    words = ["exec", "--policy", project.policy(POLICY), "--profile", "copy", "--", "wc", "-c", "a/large"]
+    starved = project.cli(*words, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)))
+    assert "could not be copied" in starved.stderr and starved.stdout == ""
+    assert project.cli(*words).stdout == "200000 a/large\n"
 
 
 def test_a_long_first_copy_shows_progress(binder, monkeypatch, caplog):

@@ -78,6 +78,13 @@ class Copies:
         self._slots: dict[str, Slot] = {}
 
     def lend(self, wanted: Wanted) -> "CopyView":
+        try:
+            return self._first_free(wanted)
+        except OSError as error:
+            words = f"the workspace could not be copied to jailbind's cache folder: {error.strerror}"
+            raise JailUnavailable(words) from error
+
+    def _first_free(self, wanted: Wanted) -> "CopyView":
         root = self._workspace.root
         # The first free one, so that a tool has the same path from call to call: build caches are keyed by path.
         for number in itertools.count():

@@ -53,7 +53,12 @@ class Copy:
         with contextlib.suppress(FileNotFoundError):
             folders.remove(self.root)
         os.makedirs(self.root, 0o755)
-        self.ledger.put("", Row({}, {"": _stamp(os.lstat(self.root))}, _TOP, 0))
+        self.ledger.put("", Row({}, {"": _stamp(os.lstat(self.root))}, (*_TOP, os.urandom(8).hex()), 0))
+
+    @property
+    def generation(self) -> str:
+        """Within one generation, new content always has a later time. Build output is only right for that one."""
+        return str(self.ledger.rows[""].origin[3])
 
     @contextlib.contextmanager
     def opened(self, folder: str) -> Iterator[int]:

@@ -33,11 +33,11 @@ class Kept:
             return
         try:
             with open(f"{self._store}/index", "rb") as file:
-                paths: list[str] = json.load(file)
+                generation, *paths = json.load(file)
             os.unlink(f"{self._store}/index")
         except (OSError, ValueError):
-            paths = []
-        for number, path in enumerate(paths):
+            generation, paths = None, []
+        for number, path in enumerate(paths if generation == copy.generation else ()):
             (folder, _, name), entry = path.rpartition("/"), f"{self._store}/{number}"
             row = copy.ledger.rows.get(folder)
             # What cannot be moved, the tool builds again.
@@ -59,4 +59,4 @@ class Kept:
             for number, each in enumerate(made):
                 with contextlib.suppress(OSError), copy.opened(each.folder) as fd:
                     os.rename(each.name, f"{self._store}/{number}", src_dir_fd=fd)
-            replace_file(f"{self._store}/index", json.dumps([each.path for each in made]).encode())
+            replace_file(f"{self._store}/index", json.dumps([copy.generation, *(each.path for each in made)]).encode())

@@ -7,6 +7,7 @@ elsewhere. Opening counts too, because a write through a mapping is not announce
 import ctypes
 import os
 import struct
+import weakref
 
 from jailbind.kernel import inotify
 from jailbind.kernel.libc import checked, libc
@@ -19,6 +20,7 @@ _EVENT = struct.Struct("=iI4xI")
 _IN_MEMORY = (0x01021994, 0x858458F6)
 
 Seen = set[tuple[str, str]] | None
+_open: "weakref.WeakSet[Watch]" = weakref.WeakSet()
 
 
 def misses_mapped_writes(path: str) -> bool:
@@ -33,12 +35,14 @@ class Watch:
     def __init__(self, root: str, entries: int) -> None:
         self._fd = -1
         # The budget is the user's, and their editor needs most of it.
-        if not inotify.announces_changes(root) or entries > inotify.watch_budget() // 4:
+        taken = sum(len(other._watched) for other in list(_open))
+        if not inotify.announces_changes(root) or taken + entries > inotify.watch_budget() // 4:
             raise OSError("too many files to watch")
         self._root = root
         self._fd = checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
         self._watched: dict[int, tuple[str, str]] = {}
         self._seen: Seen = set()
+        _open.add(self)
 
     def add(self, folder: str, name: str) -> None:
         path = os.fsencode(f"{self._root}/{folder}/{name}".rstrip("/"))
@@ -72,5 +76,6 @@ class Watch:
         if self._fd >= 0:
             os.close(self._fd)
             self._fd = -1
+            _open.discard(self)
 
     __del__ = close
