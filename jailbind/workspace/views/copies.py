@@ -111,6 +111,8 @@ class CopyView(View):
         self._wanted = wanted
         self._slot = slot
         self._hold: Hold | None = hold
+        # False while it is being refreshed, and for good if that fails.
+        self._is_sound = True
         self._tracking = _Tracking(workspace, wanted.secrecy)
         store = wanted.cache and f"{wanted.cache}/kept-{os.path.basename(slot.folder)}"
         self._kept = Kept(store, *wanted.keep) if wanted.keep else Kept(None, lambda *_: False, False)
@@ -193,11 +195,14 @@ class CopyView(View):
 
     def refresh(self) -> None:
         if self._hold and (self.is_behind() or (self.is_writable and not self._slot.is_untouched())):
+            self._is_sound = False
+            self._hold.mark_unsound()
             try:
                 if self.is_writable:
                     self._slot.take_back(running=True)
                 self._update()
                 self._slot.lend(self._hold, self.is_writable, running=True)
+                self._is_sound = True
             except OSError as error:
                 raise JailUnavailable(f"the copy could not be brought up to date: {error.strerror}") from error
 
@@ -207,6 +212,6 @@ class CopyView(View):
         self._hold, copy = None, self._slot.copy
         # A copy that cannot be put right stays marked as lent, and is made afresh for the next call.
         with contextlib.closing(hold), contextlib.suppress(OSError):
-            if self.is_writable:
+            if self.is_writable and self._is_sound:
                 self._slot.take_back(spare=(lambda found: self._kept.save(copy, found)) if keep else None)
                 hold.mark_clean()

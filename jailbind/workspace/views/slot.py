@@ -67,6 +67,9 @@ class Hold:
     def mark_clean(self) -> None:
         self.mark(_CLEAN)
 
+    def mark_unsound(self) -> None:
+        self.mark(_LENT)
+
     def share(self) -> None:
         fcntl.flock(self._use, fcntl.LOCK_SH)
         fcntl.flock(self._state, fcntl.LOCK_UN)
@@ -115,7 +118,8 @@ class Slot:
             self.source = None
             self._stop_watching()
         if hold.state == _BUSY:
-            self._undo(self.ledger.rows)
+            # A folder may have been stamped with half a file in it, so each is listed whatever its time.
+            self._undo(self.ledger.rows, {(folder, "") for folder in self.ledger.rows})
         elif changed is None:
             self._undo(self.copy.folders_that_changed())
         elif self._watch or changed:
