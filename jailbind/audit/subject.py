@@ -1,9 +1,11 @@
 """What is being audited: a tool's call or an operator's command. Each run goes through a binder, gate included."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from jailbind.audit import usage
 from jailbind.binder import Binder
 from jailbind.jail.spec import Confinement, Profile, Trace
 from jailbind.policy.load import load_profile
@@ -77,12 +79,20 @@ class Subject:
         return replace(policy, tools=(replace(tool, confinement=changed(tool.confinement), bare=bare),))
 
     def _run(self, binder: Binder, trace: Trace) -> Result:
+        if not (self.tool and (self.tool.stages or self.tool.builtin)):
+            return self.call(binder, trace)
+        # One call of such a tool can have several receipts: for each command, and for putting changes in place.
+        known = len(_traced(binder))
         result = self.call(binder, trace)
-        if not (self.tool and self.tool.stages and result.receipt) or result.receipt.get("trace"):
+        if not result.receipt or not (new := _traced(binder)[known:]):
             return result
-        # The result is that of putting the changes in place. The run that made them is the call before it.
-        wanted = result.receipt["run"], result.receipt["call"] - 1
-        for _, receipt in Reader(binder.log.path):
-            if (receipt["run"], receipt["call"]) == wanted and receipt.get("trace"):
-                return replace(result, receipt=receipt, outcome=receipt["outcome"], exit_code=receipt["exit_code"])
-        return result
+        if not (own := [receipt for receipt in new if receipt["run"] == result.receipt["run"]]):
+            return result
+        if not result.receipt.get("trace"):
+            result = replace(result, outcome=own[-1]["outcome"], exit_code=own[-1]["exit_code"])
+        return replace(result, receipt=usage.together(own))
+
+
+def _traced(binder: Binder) -> list[usage.Receipt]:
+    lines = Reader(binder.log.path) if os.path.exists(binder.log.path) else ()
+    return [receipt for _, receipt in lines if receipt.get("trace")]

@@ -1,8 +1,9 @@
 """What a traced call used, in terms that hold on another machine and in another checkout. No I/O."""
 
+import functools
 import glob
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jailbind.fs.paths import beneath
@@ -45,6 +46,23 @@ def summarise(paths: Iterable[str]) -> list[str]:
         next(iter(found)) if len(found) == 1 else os.path.commonpath(list(found)).removesuffix("/**") + "/**"
         for found in places.values()
     )
+
+
+def _added(first: Any, second: Any) -> Any:
+    if not (first and second):
+        return second if first is None or second else first
+    if isinstance(first, Mapping):
+        return {key: _added(first.get(key), second.get(key)) for key in {**first, **second}}
+    if isinstance(first, list):
+        return first + [item for item in second if item not in first]
+    return first if isinstance(first, bool) else first + second
+
+
+def together(receipts: Sequence[Receipt]) -> dict[str, Any]:
+    """The receipts of one call's commands, as if one command had done it all and ended as the last did."""
+    keys = "trace", "denied_syscalls", "denied_paths", "destinations", "programs", "cpu_ms", "wall_ms"
+    sums = {key: functools.reduce(_added, (receipt[key] for receipt in receipts)) for key in keys}
+    return {**receipts[-1], **sums, "max_rss_kb": max(receipt["max_rss_kb"] or 0 for receipt in receipts)}
 
 
 def counts(receipts: Iterable[Receipt]) -> dict[str, int]:

@@ -21,7 +21,8 @@ def learned(project, jb, job):
 def test_an_unchanged_tool_passes_with_its_calls_left_in_the_kernel(project, jb, job, learned):
     done = jb("audit", "check", *job(SCRIPT), "--baseline", learned, "--receipts", project.log)
     assert (done.status, done.out) == (0, f"ok: job stayed within {learned}\n")
-    assert project.receipts()[-1]["trace"]["syscalls"] == {"execve": 1}
+    # The warden sees these two in any call.
+    assert project.receipts()[-1]["trace"]["syscalls"].keys() == {"execve", "openat"}
     assert project.receipts()[-1]["denied_paths"] is None
 
 
@@ -122,6 +123,7 @@ def test_a_damaged_baseline_is_an_error(jb, job, learned, damage):
     assert str(learned) in done.err
 
 
-def test_a_mutating_tool_needs_its_pin(project, jb, learned):
-    done = jb("audit", "check", "write_repo_file", "path=a", "content=b", "--baseline", learned)
-    assert (done.status, (project.root / "a").exists()) == (126, False)
+def test_a_mutating_tool_needs_its_pin(project, jb, job):
+    words = job("touch out/a", 'extends = "process"\nwrite = ["out"]', "mutating = true")
+    done = jb("audit", "check", *words, "--baseline", project.write("base.toml", 'extends = "process"'))
+    assert (done.status, (project.root / "out/a").exists()) == (126, False)

@@ -151,6 +151,18 @@ def test_a_staged_tool_is_learned_and_not_the_write_that_follows(project, jb, jo
     assert (project.root / "made").read_text() == "Linux\n"
 
 
+def test_a_built_in_tool_is_learned_from_all_of_its_commands(project, jb, out):
+    project.write("a.txt", "one\n")
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "First"]):
+        project.git(*words)
+    project.write("a.txt", "two\n")
+    summary = jb("audit", "learn", "git_diff", "--out", out, "--json", "--receipts", project.log).json()
+    traces = [receipt["trace"]["syscalls"] for receipt in project.receipts() if receipt.get("trace")]
+    assert len(traces) > 1 and summary["syscalls"]["openat"] == sum(trace["openat"] for trace in traces)
+    policy = f'tools.diff = {{ id = 1, builtin = "git_diff", profile = "{out}" }}'
+    assert "+two" in project.binder(policy).dispatch("diff").stdout
+
+
 def test_a_cold_cache_is_learned_too(project, jb, job, out):
     own = 'extends = "process"\ncache = true\nenv = { BUILT = "{cache}/built" }'
     words = job('[ -d "$BUILT" ] || mkdir "$BUILT"', own)

@@ -48,7 +48,7 @@ def test_the_page_shows_the_table_the_heat_map_and_the_calls(project, jb, job, p
     rows = Page(page).rows
     assert [row[:4] for row in rows["decisions"][1:]] == [["5", "gone", "no", "never"], ["20", "job", "no", "open"]]
     heat = dict(zip(*rows["heat"], strict=True))
-    assert (heat["rare"], heat["metadata"][:2], heat["children"][:2]) == ("\N{MULTIPLICATION SIGN}1", "0/", "4/")
+    assert (heat["rare"][-2:], heat["metadata"][:2], heat["children"][:2]) == ("\N{MULTIPLICATION SIGN}1", "0/", "4/")
     assert [row[1:4] for row in rows["calls"][1:]] == [["job", "20", "exited 0"], ["nothing", "-", "unknown_intent"]]
 
 

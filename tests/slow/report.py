@@ -1,4 +1,4 @@
-"""The report in headless Chromium. audit.py runs this. With SCREENSHOT=FILE it keeps the picture for the docs."""
+"""The report in headless Chromium. audit.py runs this. With SCREENSHOT=FILE it keeps the picture."""
 
 import json
 import os
@@ -17,7 +17,7 @@ import os, subprocess
 
 def test_it(tmp_path):
     (tmp_path / "a").write_text(subprocess.getoutput("echo a | cat"))
-    os.memfd_create("buffer")
+    os.sync()
 """
 
 

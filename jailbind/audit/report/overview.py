@@ -44,7 +44,11 @@ class ToolUse:
 class Overview:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self.tools = {tool.intent: ToolUse(tool, surface.of_profile(tool.profile).syscalls) for tool in policy.tools}
+        # jailbind makes an editing tool's change itself, and no program runs.
+        self.tools = {
+            tool.intent: ToolUse(tool, frozenset() if tool.writes else surface.of_profile(tool.profile).syscalls)
+            for tool in policy.tools
+        }
         self.latest: deque[Call] = deque(maxlen=MOST_CALLS)
         self.totals: Counter[str] = Counter()
         self.problems: list[str] = []

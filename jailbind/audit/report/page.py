@@ -41,6 +41,10 @@ def _summary(overview: Overview) -> Iterator[Markup]:
         yield tag("div", text, kind="alert")
 
 
+def _jail(use: ToolUse) -> tuple[str | int, ...]:
+    return use.profile.name, len(use.granted), use.profile.network, f"{use.tool.confinement.timeout:g} s"
+
+
 def _decisions(overview: Overview) -> Markup:
     rows = {
         use.tool.id: row(
@@ -48,10 +52,7 @@ def _decisions(overview: Overview) -> Markup:
             tag("code", intent),
             "yes" if use.tool.mutating else "no",
             use.tool.gate,
-            use.profile.name,
-            len(use.granted),
-            use.profile.network,
-            f"{use.tool.confinement.timeout:g} s",
+            *(_jail(use) if use.granted else "----"),
             use.calls,
         )
         for intent, use in overview.tools.items()
@@ -81,7 +82,7 @@ def _heat(use: ToolUse, group: str) -> Markup:
 
 
 def _heat_map(overview: Overview) -> Iterator[Markup]:
-    uses = overview.tools.values()
+    uses = [use for use in overview.tools.values() if use.granted]
     present = surface.by_group({name for use in uses for name in (*use.granted, *use.used, *use.denied)})
     groups = [group for group in (*syscalls.groups(), "probe", "forbidden", "other") if group in present]
     rows = (
@@ -104,6 +105,9 @@ def _heat_map(overview: Overview) -> Iterator[Markup]:
 
 def _surface(use: ToolUse) -> Markup:
     profile, tool = use.profile, use.tool
+    if not use.granted:
+        summary = tag("summary", tag("code", tool.intent), tag("span", "runs no program", kind="dim"))
+        return tag("details", summary, tag("p", tool.description))
     paths = [f"{name} ({argument.access})" for name, argument in tool.parameters if argument.kind == "path"]
     unused = use.granted - use.used - syscalls.FLOOR
     facts = {
