@@ -147,5 +147,6 @@ def bench(session):
         "audit",
         "proxy",
         "changes",
+        "views",
     ):
         session.run("python", f"tests/benchmarks/bench_{name}.py", *session.posargs[1:])
