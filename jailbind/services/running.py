@@ -1,0 +1,179 @@
+"""One run of a service, from its `started` receipt to its `finished` one."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from jailbind.errors import JailUnavailable, ServiceUnavailable
+from jailbind.fs import snapshots
+from jailbind.jail.handle import Cancel
+from jailbind.jail.spec import JailSpec
+from jailbind.planning.jails import Jails
+from jailbind.policy.model import Service
+from jailbind.protocol import Door, Observation
+from jailbind.receipts.recorder import Called, Recorder, Settled
+
+if TYPE_CHECKING:
+    from jailbind.services.client import Client
+    from jailbind.services.schemas import Listed
+
+NEEDS_MCP = "an MCP server needs the mcp package; run `pip install mcp`"
+_POLL_SECONDS = 0.005
+# For a server whose input has ended to save what it holds, and for one whose output has ended to be seen to exit.
+_GRACE_SECONDS = 0.25
+
+
+def ending(seen: Observation) -> str:
+    """How a service ended, as words that follow its name."""
+    return {
+        "exited": f"exited with status {seen.exit_code}",
+        "signaled": f"was killed by signal {seen.signal}",
+        "limit": f"passed its {seen.limit} limit",
+        "setup_failed": f"could not be started ({seen.detail})",
+    }.get(seen.outcome, "was stopped")
+
+
+class Running:
+    """One thread starts it. Any thread may end it."""
+
+    def __init__(self, service: Service, jails: Jails, used: "Sequence[Running]") -> None:
+        """Builds its jail. Raises Refusal."""
+        self.service = service
+        self.used = used
+        self._jails = jails
+        doors = tuple(door for other in used for door in other.doors)
+        spec = JailSpec(service.confinement, [*service.argv], service=service.name, serves=service.port, uses=doors)
+        self.prepared = jails.prepare(spec)
+        self.doors: Sequence[Door] = ()
+        self.client: Client | None = None
+        self.listing: Mapping[str, Listed] = {}
+        # What had been seen of it, and when.
+        self.seen, self.seen_at = Observation("running"), 0.0
+        # Whether its last call changed files, so that the next change to its view is probably that one.
+        self.has_written = False
+        # By tool id, the listing that the tool was last found to fit.
+        self.checked: dict[int, object] = {}
+        self.is_over = False
+        # Whether it was ended for a call's timeout or cancellation, which is no failure of its own.
+        self.was_interrupted = False
+        self._lock = threading.RLock()
+        self._record: tuple[Recorder, Called] | None = None
+        self._before: snapshots.Snapshot | None = None
+
+    def start(self, recorder: Recorder, called: Called, cancel: Cancel | None) -> None:
+        """Returns once it is ready. Raises Refusal; end it then."""
+        with self._lock:
+            if self.is_over:
+                raise ServiceUnavailable("the binder was closed")
+            self._launch(recorder, called)
+        deadline = time.monotonic() + self.service.start_timeout
+        if self.client:
+            self.list_tools(deadline, cancel)
+        while self.service.port and not self.observe().listening:
+            if self.has_died():
+                raise self._not_ready(ending(self.end()))
+            if time.monotonic() > deadline or (cancel and cancel.cancelled):
+                raise self._not_ready(f"did not listen on port {self.service.port} in time")
+            time.sleep(_POLL_SECONDS)
+
+    def _launch(self, recorder: Recorder, called: Called) -> None:
+        prepared = self.prepared
+        with contextlib.ExitStack() as theirs:
+            stdin = stdout = None
+            if self.service.protocol == "mcp":
+                try:
+                    from jailbind.services.client import Client
+                except ImportError:
+                    raise JailUnavailable(NEEDS_MCP) from None
+                (stdin, to_server), (from_server, stdout) = os.pipe(), os.pipe()
+                theirs.callback(os.close, stdin)
+                theirs.callback(os.close, stdout)
+                self.client = Client(to_server, from_server)
+            prepared.spec = prepared.spec._replace(stdin_fd=stdin)
+            self._before = snapshots.snapshot(prepared.writable, settle=True) if called.mutating else None
+            recorder.started(prepared, called)
+            self._record = recorder, called
+            prepared.send_ahead(live=False, stdout_fd=stdout)
+            prepared.handle.go()
+
+    def list_tools(self, deadline: float, cancel: Cancel | None) -> None:
+        from jailbind.services.client import Interrupted
+
+        assert self.client
+        try:
+            self.listing = self.client.list_tools(deadline, cancel)
+        except Interrupted as stop:
+            why = stop.why or (ending(self.end()) if stop.outcome == "lost" else "did not list its tools in time")
+            raise self._not_ready(why) from None
+
+    def _not_ready(self, why: str) -> ServiceUnavailable:
+        seen = self.end(grace=False)
+        output = "".join(stream.text() for stream in (seen.stdout, seen.stderr) if stream)
+        # It may be the project's own code that failed, which the model can mend. An MCP server's words are not for it.
+        name = "the tool's server" if self.client else f"the service {self.service.name}"
+        return ServiceUnavailable(f"{name} {why}", output, is_for_model=not self.client)
+
+    def observe(self) -> Observation:
+        """What has been seen since it started."""
+        with self._lock:
+            if not self.is_over:
+                self.seen, self.seen_at = self.prepared.handle.observe(), time.monotonic()
+                self.doors = self.seen.listening
+            return self.seen
+
+    def has_died(self) -> bool:
+        with self._lock:
+            return self.is_over or self.prepared.handle.has_ended() or bool(self.client and self.client.pipes.closed)
+
+    def why_stale(self) -> str | None:
+        """Its grants were fixed at its start. What has changed since, that only a new start can take in."""
+        prepared, service = self.prepared, self.service
+        if any(other.is_over for other in self.used):
+            return "a service that it uses was"
+        planned = self._jails.planned(service.confinement)
+        if planned is not prepared.planned:
+            now, then = planned.survey.facts, prepared.survey.facts
+            if (now.hidden, now.protected) != (then.hidden, then.protected):
+                return "what is hidden or protected has changed"
+            if not service.keep_running and planned.plan(prepared.site) != prepared.plan:
+                return "files that it may read were added or replaced"
+        view, draft = prepared.view, self._jails.workspace.draft
+        if not view.is_copy:
+            reads_draft = draft and planned.survey.outside is not None
+            return "the draft has changed" if reads_draft and draft and draft.digest != view.draft_digest else None
+        if not (service.keep_running or self.has_written) and view.is_behind():
+            return "files in the workspace have changed"
+        return None
+
+    def catch_up(self) -> None:
+        """Between calls, make a server's copy as the workspace is. A service on a port keeps what it wrote there."""
+        if self.client:
+            self.prepared.view.refresh()
+            self.has_written = False
+
+    def end(self, grace: bool = True) -> Observation:
+        """Leave no process, and write the `finished` receipt. It may be called again."""
+        with self._lock, contextlib.ExitStack() as stack:
+            if self.is_over:
+                return self.seen
+            self.is_over, prepared = True, self.prepared
+            stack.callback(prepared.close)
+            try:
+                if self.client:
+                    self.client.close()
+                    deadline = time.monotonic() + _GRACE_SECONDS
+                    while grace and prepared.handle.sent and not prepared.handle.has_ended() and time.monotonic() < deadline:
+                        time.sleep(_POLL_SECONDS)
+            finally:
+                self.seen = prepared.abort()
+                if self._record:
+                    self._record[0].finished(self._record[1], self.seen, Settled(self._changed()))
+            return self.seen
+
+    def _changed(self) -> dict[str, list[str]] | None:
+        if self._before is None:
+            return None
+        return snapshots.compare(self._before, snapshots.snapshot(self.prepared.writable), self._jails.workspace.root)
