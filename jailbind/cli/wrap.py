@@ -61,7 +61,9 @@ def run(args: argparse.Namespace) -> int:
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", args.name):
         raise JailbindError(f"{args.name!r} cannot be a service's name; use letters, digits, _ and -")
     if not args.command or not args.command[0]:
-        raise JailbindError(f"name the server, as in: jailbind wrap {args.name} --profile {args.profile} -- mcp-server-git")
+        raise JailbindError(
+            f"name the server, as in: jailbind wrap {args.name} --profile {args.profile} -- mcp-server-git"
+        )
     if args.allow is not None and 0 not in args.allow:
         raise JailbindError("`wrap` runs as tool 0, which --allow leaves out")
     with options.open_binder(args) as binder:

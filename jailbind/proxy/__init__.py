@@ -1,1 +1,1 @@
-"""The way out to the hosts that a profile lists."""
+"""The way out to the hosts that a profile lists: a confined process for each call."""

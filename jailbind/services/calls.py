@@ -1,4 +1,4 @@
-"""Calls that need services. Each stands in for a prepared call, so the gate and the recorder treat it like any other."""
+"""Calls that need services. Each stands in for a prepared call, so the gate and the recorder treat it as one."""
 
 import contextlib
 import hashlib
@@ -127,7 +127,9 @@ class ServerCall(_Call):
         text = reply.text
         if reply.is_error:
             # Servers name the tool in their errors, and the model knows it only by its intent.
-            text = re.sub(rf"(?i:(?<=\btool )|(?<=\btool: )|(?<=\btool ['\"])){re.escape(self._remote.name)}\b", tool.intent, text)
+            text = re.sub(
+                rf"(?i:(?<=\btool )|(?<=\btool: )|(?<=\btool ['\"])){re.escape(self._remote.name)}\b", tool.intent, text
+            )
         self.notes += reply.notes
         stdout = _output(text.encode(errors="replace"), tool.profile.limits.output_kb << 10)
         seen = self._during(running.observe(), outcome="exited", exit_code=int(reply.is_error), stdout=stdout)

@@ -165,7 +165,12 @@ class Running:
                 if self.client:
                     self.client.close()
                     deadline = time.monotonic() + _GRACE_SECONDS
-                    while grace and prepared.handle.sent and not prepared.handle.has_ended() and time.monotonic() < deadline:
+                    while (
+                        grace
+                        and prepared.handle.sent
+                        and not prepared.handle.has_ended()
+                        and time.monotonic() < deadline
+                    ):
                         time.sleep(_POLL_SECONDS)
             finally:
                 self.seen = prepared.abort()

@@ -112,6 +112,9 @@ def differences(tool: Tool, listing: Mapping[str, Listed], earlier: str | None =
     if (pinned := tool.remote.schema_sha256 or earlier) and pinned != (now := digest(listed.schema)):
         renames = dict(tool.remote.renames)
         known = {*(renames.get(name, name) for name in tool.args), *json.loads(tool.remote.fixed)}
-        found += [f"it has an optional {name!a}" for name in properties(listed.schema).keys() - known - {*required(listed.schema)}]
+        found += [
+            f"it has an optional {name!a}"
+            for name in properties(listed.schema).keys() - known - {*required(listed.schema)}
+        ]
         found.append(f"its schema_sha256 is now {now}")
     return found

@@ -69,7 +69,9 @@ class _Slot:
             running = self._restart(why, request) if why or not self.running else self.running
             if to_call:
                 running.catch_up()
-            request.check_draft(running.prepared.view.draft_digest if not self.service.keep_running or to_call else None)
+            request.check_draft(
+                running.prepared.view.draft_digest if not self.service.keep_running or to_call else None
+            )
             self._users += 1
             self._has_caller |= to_call
         try:
@@ -95,7 +97,10 @@ class _Slot:
                 self._failures.append(time.monotonic())
             old.end()
             self.running, self._why_gone = None, why
-        if len(self._failures) == MOST_FAILURES and (left := self._failures[0] + FAILURE_SECONDS - time.monotonic()) > 0:
+        if (
+            len(self._failures) == MOST_FAILURES
+            and (left := self._failures[0] + FAILURE_SECONDS - time.monotonic()) > 0
+        ):
             words = f"has failed {MOST_FAILURES} times, and is not started again for {int(left) + 1} seconds"
             raise ServiceUnavailable(f"{self._name} {words}")
         running = self.running = Running(service, self._jails, [request.held[name] for name in service.uses])
@@ -112,7 +117,9 @@ class _Slot:
                 self._failures.append(time.monotonic())
             raise
         if self._why_gone:
-            request.notes.append(f"{self._name} was started again, since {self._why_gone}; what it held in memory is gone")
+            request.notes.append(
+                f"{self._name} was started again, since {self._why_gone}; what it held in memory is gone"
+            )
             self._why_gone = None
         return running
 
@@ -145,7 +152,8 @@ class Services:
 
     def _hold(self, names: tuple[str, ...], server: str | None, request: _Request, stack: contextlib.ExitStack) -> None:
         # Each after those that it uses, and all calls in one order, so that no two wait for each other.
-        for name in sorted({n for name in names for n in self._needs[name]}, key=lambda n: (len(self._needs[n]), n)):
+        needed = set[str]().union(*map(self._needs.__getitem__, names))
+        for _, name in sorted((len(self._needs[name]), name) for name in needed):
             request.held[name] = stack.enter_context(self._slots[name].lent(request, to_call=name == server))
 
     def preparer(self, tool: Tool, recorder: Recorder, cancel: Cancel | None) -> Callable[[JailSpec], PreparedCall]:

@@ -80,7 +80,10 @@ def _typed(schema: object, root: Schema, in_list: bool = False) -> dict[str, Any
             alike = [other for other in forms if other.get("type", "object") == "object"]
             return {"type": kind, **_object(form if len(alike) == 1 else {"anyOf": alike}, root)}
         bounds = {"min": form.get("minimum"), "max": form.get("maximum")} if kind in ("integer", "number") else {}
-        return {"type": kind, **{key: bound for key, bound in bounds.items() if type(bound) is int and abs(bound) < 1e15}}
+        return {
+            "type": kind,
+            **{key: bound for key, bound in bounds.items() if type(bound) is int and abs(bound) < 1e15},
+        }
     raise _Untyped
 
 
@@ -104,7 +107,9 @@ def _tool(service: str, name: str, listed: Listed, intent: str, number: int) -> 
     table = {"id": number, "description": _prose(listed.description), "service": service, "call": name}
     table |= {"schema_sha256": schemas.digest(listed.schema), "mutating": True, "gate": "human", "ask_first": True}
     yield f"[tools.{intent}]"
-    yield from (f"{key} = {_value(value)}" for key, value in (table | ({"rename_args": renames} if renames else {})).items())
+    yield from (
+        f"{key} = {_value(value)}" for key, value in (table | ({"rename_args": renames} if renames else {})).items()
+    )
     yield from lines
 
 

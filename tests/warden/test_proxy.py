@@ -1,18 +1,23 @@
 """The proxy alone, spoken to byte by byte. Names go to a stub resolver, which knows only loopback."""
 
+import asyncio
 import base64
+import gzip
+import http.client
 import os
 import socket
 import threading
 import time
 from contextlib import ExitStack
 from ipaddress import ip_address
-from urllib.parse import urlsplit
 
 import pytest
 from support import wait_until
 
+from jailbind.proxy import wire
+from jailbind.proxy.order import Order, Secret
 from jailbind.proxy.server import Bounds, Proxy
+from jailbind.warden.broker.ledger import Ledger
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
 RELAYED = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nhi"
@@ -31,25 +36,46 @@ def status(sock):
     return int(read(sock).split()[1])
 
 
-class Rig:
-    """A proxy that allows one server, whose part the test plays."""
+class Warden:
+    """Knows no socket of the call's, and keeps the ledger."""
 
-    def __init__(self, stack, resolve=lambda _: [ip_address("127.0.0.1")], **bounds):
+    def __init__(self, sock):
+        self.sock, self.ledger = sock, Ledger()
+        self.real_port = self.dialled = lambda *_: 0
+
+    def allowed(self, address, *amounts):
+        self.ledger.add(address, True, *amounts)
+
+    def refused(self, address):
+        self.ledger.add(address, False)
+
+
+class Rig:
+    """A proxy on a thread, which allows one server, whose part the test plays."""
+
+    def __init__(self, stack, resolve=lambda _: [ip_address("127.0.0.1")], order=(), **bounds):
+        async def resolver(name):
+            return await found if asyncio.iscoroutine(found := resolve(name)) else found
+
         self.keep = stack.enter_context
-        self.listener = self.keep(socket.create_server(("127.0.0.1", 0)))
+        self.listener, door = (self.keep(socket.create_server(("127.0.0.1", 0))) for _ in range(2))
         self.listener.settimeout(20)
-        self.port = self.listener.getsockname()[1]
-        self.site = f"example.org:{self.port}"
-        self.proxy = Proxy((self.site, f"127.0.0.1:{self.port}"), lambda *_: False, resolve, Bounds(**bounds))
-        self.url = urlsplit(self.proxy.url)
-        self.entries = None
+        self.port, self.address = self.listener.getsockname()[1], door.getsockname()
+        self.site, self.login = f"example.org:{self.port}", f"jailbind:{os.urandom(8).hex()}"
+        self.link, far = map(self.keep, socket.socketpair())
+        self.warden = Warden(far)
+        hosts, login = (self.site, f"127.0.0.1:{self.port}"), base64.b64encode(self.login.encode())
+        order = Order(hosts, login, **(order(self) if order else {}))
+        proxy = Proxy(order, door, self.warden, None, resolver, Bounds(**bounds))
+        self.thread = threading.Thread(target=asyncio.run, args=(proxy.serve(),))
+        self.thread.start()
         stack.callback(self.close)
 
     def connect(self):
-        return self.keep(socket.create_connection(("127.0.0.1", self.url.port), timeout=20))
+        return self.keep(socket.create_connection(self.address, timeout=20))
 
     def ask(self, line, fields="", body=b"", login=None, version="1.1"):
-        login = base64.b64encode((login or f"{self.url.username}:{self.url.password}").encode()).decode()
+        login = base64.b64encode((login or self.login).encode()).decode()
         head = f"{line} HTTP/{version}\r\nHost: other.example.org\r\nProxy-Authorization: Basic {login}\r\n{fields}\r\n"
         client = self.connect()
         client.sendall(head.replace("SITE", self.site).encode() + body)
@@ -79,9 +105,9 @@ class Rig:
             return False
 
     def close(self):
-        if self.entries is None:
-            self.entries = [tuple(entry.values()) for entry in self.proxy.close()]
-        return self.entries
+        self.link.close()
+        self.thread.join()
+        return [tuple(entry.values()) for entry in self.warden.ledger.entries()]
 
 
 @pytest.fixture
@@ -104,8 +130,7 @@ def test_the_server_gets_the_targets_host_and_no_credential(rig):
 
 
 def test_another_process_is_neither_served_nor_recorded(rig, stack):
-    other = Rig(stack).url
-    assert status(rig.ask("CONNECT SITE", login=f"{other.username}:{other.password}")) == 407
+    assert status(rig.ask("CONNECT SITE", login=Rig(stack).login)) == 407
     bare = rig.connect()
     bare.sendall(f"GET http://{rig.site}/ HTTP/1.0\r\n\r\n".encode())
     assert b"\r\nProxy-Authenticate: Basic " in read(bare)
@@ -209,11 +234,11 @@ def test_an_address_that_hangs_gives_way_to_the_next(stack):
     stack.enter_context(socket.create_connection(full.getsockname()))
     port = full.getsockname()[1]
     stack.enter_context(socket.create_server(("127.0.0.3", port)))
-    rig, addresses = Rig(stack), [ip_address("127.0.0.2"), ip_address("127.0.0.3")]
-    with rig.proxy._waiter.connect(20, addresses, port) as sock:
+    addresses = [ip_address("127.0.0.2"), ip_address("127.0.0.3")]
+    with asyncio.run(wire.connect(20, addresses, port)).sock as sock:
         assert sock.getpeername() == ("127.0.0.3", port)
     with pytest.raises(TimeoutError):
-        rig.proxy._waiter.connect(0.05, addresses[:1], port)
+        asyncio.run(wire.connect(0.05, addresses[:1], port))
 
 
 def test_silence_is_bounded(stack):
@@ -254,13 +279,156 @@ def test_closing_is_prompt_and_leaves_nothing():
 
 
 def test_a_stuck_look_up_does_not_hold_up_the_end(stack):
-    asking, released = [], threading.Event()
-    rig = Rig(
-        stack, lambda _: (asking.append(threading.current_thread()), released.wait(20), [ip_address("127.0.0.1")])[2]
-    )
+    asked = []
+    rig = Rig(stack, lambda name: asked.append(name) or asyncio.sleep(3600))
     rig.ask("CONNECT SITE")
-    [thread] = wait_until(lambda: asking)
-    assert (rig.close(), thread.is_alive()) == ([(rig.site, True, 1, 0, 0)], True)
-    released.set()
-    thread.join()
+    wait_until(lambda: asked)
+    assert (rig.close(), rig.was_contacted()) == ([(rig.site, True, 1, 0, 0)], False)
+
+
+def behind_a_proxy(stack, resolve=lambda _: [], **more):
+    """The rig's listener plays the upstream proxy too."""
+
+    def order(rig):
+        url = f"http://me:p%40ss@127.0.0.1:{rig.port}"
+        return {"https_proxy": url, "http_proxy": url, **more}
+
+    return Rig(stack, resolve, order)
+
+
+def test_a_tunnel_goes_through_the_upstream_proxy_with_its_login(stack):
+    rig = behind_a_proxy(stack)
+    client, upstream = rig.ask("CONNECT SITE"), rig.accept()
+    asked = f"CONNECT {rig.site} HTTP/1.1\r\nHost: {rig.site}\r\nProxy-Authorization: Basic bWU6cEBzcw==\r\n\r\n"
+    assert read(upstream, b"\r\n\r\n") == asked.encode()
+    upstream.sendall(b"HTTP/1.1 200 OK\r\n\r\nhello")
+    assert read(client, b"hello") == ESTABLISHED + b"hello"
+
+
+def test_plain_http_goes_through_the_upstream_proxy_by_its_url(stack):
+    rig = behind_a_proxy(stack)
+    client = rig.ask("GET http://SITE/a")
+    request = rig.answer(OK)
+    assert request.startswith(f"GET http://{rig.site}/a ".encode()) and b"Basic bWU6cEBzcw==" in request
+    assert read(client) == RELAYED
+
+
+@pytest.mark.parametrize("line", ["CONNECT SITE", "GET http://SITE/"])
+def test_the_upstream_proxys_refusal_is_named_and_its_login_is_not_asked_of_the_tool(stack, line):
+    rig = behind_a_proxy(stack)
+    client = rig.ask(line)
+    rig.answer(b"HTTP/1.1 407 Who\r\nProxy-Authenticate: Basic\r\nContent-Length: 0\r\n\r\n")
+    assert f"502 jailbind: {rig.site}: the upstream proxy answered 407".encode() in read(client)
+
+
+def test_an_upstream_proxy_widens_nothing(stack):
+    rig = behind_a_proxy(stack, lambda _: [ip_address("127.0.0.2")])
+    assert [status(rig.ask(f"CONNECT {target}")) for target in ("example.net:443", "SITE")] == [403, 403]
     assert not rig.was_contacted()
+
+
+def test_loopback_and_no_proxy_go_around_the_upstream_proxy(stack):
+    rig = behind_a_proxy(stack, no_proxy="example.org")
+    assert b"the name does not resolve" in read(rig.ask("CONNECT SITE"))
+    rig.ask(f"GET http://127.0.0.1:{rig.port}/a")
+    request = rig.answer(OK)
+    assert request.startswith(b"GET /a ") and b"Proxy-Authorization" not in request
+
+
+VALUE, PLACEHOLDER = b"real/value+0123456789", b"the-placeholder"
+BEARER = "Authorization: Bearer the-placeholder\r\n"
+
+
+def with_a_credential(stack, unjailed=True, **limits):
+    rig = Rig(stack, order=lambda rig: {"secrets": (Secret("api", PLACEHOLDER, VALUE, (rig.site,), **limits),)})
+    rig.warden.is_unjailed = lambda *_: unjailed
+    return rig
+
+
+def body_of(client):
+    response = http.client.HTTPResponse(client)
+    response.begin()
+    return response.read()
+
+
+def test_only_headers_that_carry_tokens_get_the_value(stack):
+    rig = with_a_credential(stack)
+    others = "X-Api-Key: the-placeholder\r\nUser-Agent: the-placeholder\r\nRange: bytes=0-3\r\nAccept-Encoding: br\r\n"
+    rig.ask("POST http://SITE/?the-placeholder", f"{BEARER}{others}Content-Length: 15\r\n", PLACEHOLDER)
+    request = rig.answer(OK, until=b"\r\n\r\n" + PLACEHOLDER)
+    assert [line.split(b":")[0] for line in request.split(b"\r\n") if VALUE in line] == [b"Authorization", b"X-Api-Key"]
+    assert b"Range" not in request and b"Accept-Encoding: identity\r\n" in request
+
+
+def test_another_host_gets_the_placeholder(stack):
+    rig = with_a_credential(stack)
+    rig.ask(f"GET http://127.0.0.1:{rig.port}/", BEARER)
+    assert BEARER.encode() in rig.answer(OK)
+
+
+@pytest.mark.parametrize(
+    ("fields", "body"),
+    [
+        (b"Content-Length: 23\r\n", b"<" + VALUE + b">"),
+        (b"Transfer-Encoding: chunked\r\n", b"".join(b"1\r\n%c\r\n" % c for c in b"<" + VALUE + b">") + b"0\r\n\r\n"),
+        (b"Content-Encoding: gzip\r\n", gzip.compress(b"<" + VALUE + b">")),
+        (b"", b"<real%2Fvalue%2B0123456789>"),
+        (b"", b"<real\\/value+0123456789>"),
+    ],
+    ids=["whole", "byte by byte", "compressed", "in a URL", "in JSON"],
+)
+def test_an_echo_in_a_body_becomes_the_placeholder_even_without_a_credential_in_the_request(stack, fields, body):
+    rig = with_a_credential(stack)
+    client = rig.ask("GET http://SITE/")
+    rig.answer(b"HTTP/1.1 200 OK\r\n" + fields + b"\r\n" + body)
+    assert body_of(client) == b"<the-placeholder>"
+
+
+def test_an_echo_in_a_head_becomes_what_was_sent(stack):
+    rig, sent = with_a_credential(stack), base64.b64encode(b"me:" + PLACEHOLDER)
+    client = rig.ask("GET http://SITE/", f"Authorization: Basic {sent.decode()}\r\n")
+    real = base64.b64encode(b"me:" + VALUE)
+    head = b"HTTP/1.1 103 Hint\r\nLink: V\r\n\r\nHTTP/1.1 302 V\r\nLocation: //example.net/?V\r\n".replace(b"V", VALUE)
+    assert real in rig.answer(head + b"X-Saw: Basic %s\r\nContent-Length: 0\r\n\r\n" % real)
+    answer = read(client)
+    assert (answer.count(PLACEHOLDER), VALUE in answer, b"X-Saw: Basic " + sent in answer) == (3, False, True)
+
+
+def test_a_reply_that_cannot_be_searched_is_not_passed_on(stack):
+    rig = with_a_credential(stack)
+    client = rig.ask("GET http://SITE/", BEARER)
+    rig.answer(b"HTTP/1.1 200 OK\r\nContent-Encoding: br\r\n\r\nxyz")
+    assert status(client) == 502
+
+
+@pytest.mark.parametrize(
+    ("line", "fields"),
+    [
+        ("DELETE http://SITE/repos/me", ""),
+        ("GET http://SITE/repos/meddler", ""),
+        ("GET http://SITE/repos/me/../other", ""),
+        ("GET http://SITE/repos/me/%2e%2E/other", ""),
+        ("GET http://SITE/repos/me/%252e%252e/other", ""),
+        ("GET http://SITE/repos/me/..;/other", ""),
+        ("GET http://SITE/repos/me/..%5cother", ""),
+        ("GET http://SITE/repos/me?_method=DELETE", ""),
+        ("GET http://SITE/repos/me", "X-HTTP-Method-Override: DELETE\r\n"),
+    ],
+)
+def test_a_credential_stays_within_its_methods_and_paths(stack, line, fields):
+    rig = with_a_credential(stack, methods=("GET",), paths=("/repos/me",))
+    assert (status(rig.ask(line, BEARER + fields)), rig.was_contacted()) == (403, False)
+    rig.listener.settimeout(20)
+    rig.ask("GET http://SITE/repos/me/a%2Fb?from=../c", BEARER)
+    assert VALUE in rig.answer(OK)
+
+
+def test_a_credential_goes_in_the_clear_only_to_an_unjailed_listener_on_loopback(stack):
+    rig = with_a_credential(stack, unjailed=False)
+    assert (status(rig.ask("GET http://SITE/", BEARER)), read(rig.accept())) == (403, b"")
+
+    def relayed(rig):
+        return {"secrets": (Secret("api", PLACEHOLDER, VALUE, (rig.site,)),), "http_proxy": f"127.0.0.1:{rig.port}"}
+
+    rig = Rig(stack, lambda _: [], relayed)
+    assert (b"only over HTTPS" in read(rig.ask("GET http://SITE/", BEARER)), rig.was_contacted()) == (True, False)

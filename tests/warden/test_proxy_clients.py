@@ -1,85 +1,22 @@
 """Real programs in a jail, fetching from servers that these tests run on loopback."""
 
-import datetime
-import functools
-import io
-import json
 import os
-import ssl
 import subprocess
 import sys
-import tarfile
-import threading
-import zipfile
-from http.server import SimpleHTTPRequestHandler
-from ipaddress import ip_address
-from socketserver import ThreadingTCPServer
+import textwrap
 
+import psutil
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+import sites
+from support import JAILBIND, wait_until
 
-from jailbind.jail import pool
+from jailbind.jail import helpers
 
 CURL = ["curl", "-q", "-fsSL"]
 both_schemes = pytest.mark.parametrize("scheme", ["http", "https"])
 
 
-class Handler(SimpleHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def do_GET(self):
-        self.server.requests.append(self.headers)
-        if not self.path.startswith("/redirect?"):
-            return super().do_GET()
-        self.send_response(302)
-        self.send_header("Location", self.path.partition("?")[2])
-        self.send_header("Content-Length", "0")
-        return self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-def certify(project):
-    """A self-signed certificate in the workspace, and a server's context that presents it."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(days=1)
-    names = [x509.DNSName("localhost"), *(x509.IPAddress(ip_address(f"127.0.0.{last}")) for last in (1, 2))]
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=False)
-    pem, private = serialization.Encoding.PEM, project.outside / "key"
-    certificate = project.write("ca.crt", builder.sign(key, hashes.SHA256()).public_bytes(pem))
-    private.write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, private)
-    return context
-
-
-@pytest.fixture
-def serve(project):
-    """Starts servers of `project.outside / "site"`, a folder that no jail can read."""
-    site, context, servers = project.outside / "site", certify(project), []
-    site.mkdir()
-    (site / "hello").write_text("hello")
-
-    def start(scheme="http", host="127.0.0.1", port=0):
-        # Not HTTPServer, which asks the resolver for its address's name.
-        server = ThreadingTCPServer((host, port), functools.partial(Handler, directory=site))
-        server.daemon_threads, server.server_port = True, server.server_address[1]
-        if scheme == "https":
-            server.socket = context.wrap_socket(server.socket, server_side=True)
-        server.site, server.requests, server.address = site, [], f"{host}:{server.server_port}"
-        server.url = f"{scheme}://{server.address}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        servers.append(server)
-        return server
-
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
+serve = pytest.fixture(sites.servers)
 
 
 def profile(*hosts, extends="process"):
@@ -118,12 +55,7 @@ print(r.urlopen("{server.url}/hello", context=ssl.create_default_context(cafile=
 @both_schemes
 def test_pip(project, serve, scheme):
     server = serve(scheme)
-    (server.site / "demo").mkdir()
-    with zipfile.ZipFile(server.site / "demo" / "demo-1.0-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("demo.py", "print('from the wheel')")
-        wheel.writestr("demo-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1.0\n")
-        wheel.writestr("demo-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr("demo-1.0.dist-info/RECORD", "")
+    sites.add_wheel(server)
     script = f"""PIP_CONFIG_FILE=/dev/null python -m pip install -q --disable-pip-version-check --cert ca.crt \
         --index-url {server.url} --target ~/lib demo && python ~/lib/demo.py"""
     assert fetch(project, server, ["sh", "-c", script], "python") == "from the wheel\n"
@@ -131,16 +63,8 @@ def test_pip(project, serve, scheme):
 
 @both_schemes
 def test_npm(project, serve, scheme):
-    server, manifest = serve(scheme), {"name": "demo", "version": "1.0.0"}
-    with tarfile.open(server.site / "demo.tgz", "w:gz") as archive:
-        for name, text in {"package.json": json.dumps(manifest), "index.js": "console.log('from npm')"}.items():
-            member = tarfile.TarInfo(f"package/{name}")
-            member.size = len(text)
-            archive.addfile(member, io.BytesIO(text.encode()))
-    versions = {"1.0.0": manifest | {"dist": {"tarball": f"{server.url}/demo.tgz"}}}
-    (server.site / "demo").write_text(
-        json.dumps({"name": "demo", "dist-tags": {"latest": "1.0.0"}, "versions": versions})
-    )
+    server = serve(scheme)
+    sites.add_npm_package(server)
     script = f"""npm install --prefix ~/app --registry {server.url} --cafile ca.crt --no-audit --no-fund \
         --no-update-notifier --fetch-retries 0 demo >&2 && node ~/app/node_modules/demo"""
     assert fetch(project, server, ["sh", "-c", script], "node") == "from npm\n"
@@ -148,13 +72,8 @@ def test_npm(project, serve, scheme):
 
 @both_schemes
 def test_git(project, serve, scheme):
-    server, source = serve(scheme), project.outside / "source"
-    project.git("init", source)
-    (source / "note").write_text("from git")
-    project.git("-C", source, "add", "note")
-    project.git("-C", source, "commit", "-m", "note")
-    project.git("clone", "--bare", source, server.site / "demo.git")
-    project.git("-C", server.site / "demo.git", "update-server-info")
+    server = serve(scheme)
+    sites.add_repository(project, server)
     script = f"GIT_SSL_CAINFO=$PWD/ca.crt git clone -q {server.url}/demo.git ~/demo && cat ~/demo/note"
     assert fetch(project, server, ["sh", "-c", script], "git") == "from git"
 
@@ -214,19 +133,128 @@ def test_without_h11_only_a_call_with_hosts_fails(project, serve, monkeypatch):
     """The proxy cannot even be imported here, so the call that succeeds started none."""
     broken = project.outside / "library"
     broken.mkdir()
-    (broken / "h11.py").write_text("raise ModuleNotFoundError('h11')")
-    folders = pool._library_folders()
-    monkeypatch.setattr(pool, "_library_folders", lambda: [str(broken), *folders])
+    (broken / "h11.py").write_text("raise ModuleNotFoundError('h11', name='h11')")
+    folders = helpers._library_folders
+    monkeypatch.setattr(helpers, "_library_folders", lambda names: [str(broken), *folders(names)])
     plain = project.jailed(["env"], profile())
     assert plain.ok and "_proxy=" not in plain.stdout.lower()
     assert "proxy" not in project.receipts()[0]["layers"]
     failed = project.jailed(["env"], profile(serve().address))
-    assert (failed.outcome, failed.stdout) == ("setup_failed", "")
+    assert (failed.error, failed.stdout) == ("jail_unavailable", "")
     assert failed.detail == "`hosts` needs the h11 package; run `pip install h11`"
 
 
-def test_a_warden_starts_without_the_proxys_imports():
-    code = (
-        "import sys, jailbind.warden.keeper; print([name for name in sys.modules if 'proxy' in name or name == 'h11'])"
-    )
-    assert subprocess.run([sys.executable, "-I", "-c", code], capture_output=True, text=True).stdout == "[]\n"
+def proxies():
+    """The proxies' parents beneath this process, and the proxies."""
+    found = [child for child in psutil.Process().children(recursive=True) if is_proxy(child)]
+    parents = [child for child in found if child.parent() not in found]
+    return parents, [child for child in found if child not in parents]
+
+
+def is_proxy(process):
+    try:
+        return any(word.endswith("proxy/__main__.py") for word in process.cmdline())
+    except psutil.Error:
+        return False
+
+
+@pytest.mark.parametrize("way", ["exit", "timeout", "stopped", "warden killed", "parent killed"])
+def test_the_proxy_is_confined_and_goes_with_its_call(project, serve, way):
+    binder, seen = project.binder(f"[profiles.fetch]\n{profile(serve().address)}"), []
+
+    def look(*_):
+        [parent], [proxy] = proxies()
+        with open(f"/proc/{proxy.pid}/status") as status:
+            seen.extend([proxy, dict(line.split(":", 1) for line in status)])
+        if way == "stopped":
+            proxy.suspend()
+        elif way == "parent killed":
+            parent.kill()
+        elif way == "warden killed":
+            next(p for p in psutil.Process().children(recursive=True) if p.name() == "sh").parent().kill()
+
+    script = f"echo ready; sleep {9 if way in ('timeout', 'warden killed') else 0.3}; true"
+    binder.execute("fetch", ["sh", "-c", script], on_output=look, timeout=1 if way == "timeout" else 20)
+    proxy, status = seen
+    assert [status[key].strip() for key in ("Seccomp", "NoNewPrivs", "CapEff")] == ["2", "1", "0" * 16]
+    assert not proxy.is_running() if way in ("exit", "timeout") else wait_until(lambda: not is_proxy(proxy))
+    assert binder.execute("fetch", ["true"]).ok
+    binder.close()
+    assert proxies() == ([], [])
+
+
+def test_the_proxy_goes_when_the_agent_is_killed(project, serve):
+    policy = project.policy(f"[profiles.fetch]\n{profile(serve().address)}")
+    words = ["exec", "--policy", policy, "--profile", "fetch", "--", "sh", "-c", "echo ready; sleep 60"]
+    with subprocess.Popen(
+        [*JAILBIND, *words], cwd=project.root, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+    ) as agent:
+        agent.stdout.readline()
+        [parent], [proxy] = proxies()
+        agent.kill()
+    wait_until(lambda: not is_proxy(parent) and not is_proxy(proxy))
+
+
+def test_what_a_proxy_cannot_do(project):
+    """Its confinement, entered by a process that then tries each thing on files and sockets of this test's."""
+    code = """
+        import os, socket, sys
+        from jailbind.planning.egress.proxies import _compile
+        from jailbind.proxy.confinement import Confinement
+
+        def fork():
+            os.fork() or os._exit(0)
+
+        tries = {
+            "read": lambda: open(sys.argv[2]).close(),
+            "write": lambda: open(sys.argv[2] + ".new", "w").close(),
+            "unix": lambda: socket.socket(socket.AF_UNIX).close(),
+            "listen": lambda: socket.create_server(("127.0.0.1", 0)).close(),
+            "fork": fork,
+            "signal": lambda: os.kill(os.getppid(), 0),
+            "resolve": lambda: socket.getaddrinfo(b"localhost", None),
+        }
+        if sys.argv[1] == "confined":
+            Confinement(_compile()).enter()
+        for name, attempt in tries.items():
+            try:
+                attempt()
+                print(name, flush=True)
+            except PermissionError:
+                pass
+    """
+    argv, note = [sys.executable, "-c", textwrap.dedent(code)], str(project.write("note"))
+    assert project.unjailed([*argv, "confined", note]).stdout.split() == ["resolve"]
+    assert len(project.unjailed([*argv, "free", note]).stdout.split()) == 7
+
+
+def test_the_call_needs_no_password_and_another_process_does(project, serve):
+    server, outside = serve(), []
+    script = f"curl -q -fsS -x ${{http_proxy#*@}} {server.url}/hello >&2; echo ${{http_proxy#*@}}; sleep 0.5"
+
+    def try_from_outside(stream, data):
+        if stream == 1:
+            outside.append(project.unjailed([*CURL, "-x", data.decode().strip(), f"{server.url}/hello"]).stderr)
+
+    result = project.jailed(["sh", "-c", script], profile(server.address), on_output=try_from_outside)
+    assert (result.stderr, "407" in outside[0], len(server.requests)) == ("hello", True, 1)
+
+
+@both_schemes
+def test_nodes_fetch_uses_the_proxy_and_the_operators_authority(project, serve, scheme, monkeypatch):
+    server = serve(scheme)
+    monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(project.root / "ca.crt"))
+    code = f"fetch('{server.url}/hello').then((reply) => reply.text()).then(console.log)"
+    assert fetch(project, server, ["node", "-e", code], "node") == "hello\n"
+
+
+def test_only_the_certificates_of_the_operators_bundle_reach_the_jail(project, serve, monkeypatch):
+    server, bundle = serve("https"), project.outside / "bundle"
+    both = b"\xef\xbb\xbf" + (project.root / "ca.crt").read_bytes() + (project.outside / "key").read_bytes()
+    bundle.write_bytes(both.replace(b"\n", b"\r\n"))
+    argv = ["sh", "-c", f"curl -q -fsS {server.url}/hello && ! grep PRIVATE $SSL_CERT_FILE"]
+    assert project.jailed(argv, profile(server.address)).exit_code == 60
+    monkeypatch.setenv("SSL_CERT_FILE", str(bundle))
+    assert fetch(project, server, argv) == "hello"
+    bundle.write_text("no certificate")
+    assert "holds no certificates" in project.jailed(argv, profile(server.address)).detail

@@ -1,14 +1,18 @@
 """Decisions only: no address here is contacted, and no name is looked up."""
 
+import asyncio
+import base64
 from ipaddress import IPv6Address, ip_address
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jailbind.proxy.ledger import Ledger
+from jailbind.proxy.masking import Mask, spellings
 from jailbind.proxy.routes import Refused, Router
 from jailbind.proxy.rules import Rules, is_public, parse_target
+from jailbind.proxy.upstream import bypasses, parse_upstream
+from jailbind.warden.broker.ledger import Ledger
 
 PUBLIC = "1.2.3.4 100.63.255.255 100.128.0.0 172.32.0.0 223.255.255.255 2a00::1 ::ffff:1.2.3.4 64:ff9b::1.2.3.4".split()
 NOT_PUBLIC = """
@@ -23,12 +27,13 @@ def route(hosts, target, answers=(), owns=lambda *_: False):
     """The addresses chosen (None if refused), and the names that were looked up. The proxy is on port 999."""
     asked = []
 
-    def resolve(name):
+    async def resolve(name):
         asked.append(name)
         return [ip_address(answer) for answer in answers]
 
     try:
-        return [str(found) for found in Router(Rules(hosts), owns, 999, resolve, 5).route(parse_target(target))], asked
+        router = Router(Rules(hosts), lambda address, port: port * owns(address.packed, port), 999, resolve, 5)
+        return [str(found) for found in asyncio.run(router.route(parse_target(target)))[0]], asked
     except Refused:
         return None, asked
 
@@ -111,22 +116,62 @@ def test_the_proxy_never_routes_to_itself(host):
     assert route(["127.0.0.1:999", "example.org:999"], f"{host}:999", ["127.0.0.1"], lambda *_: True)[0] is None
 
 
-def test_a_listener_that_cannot_be_checked_is_not_the_calls_own():
-    def owns(*_):
-        raise OSError
-
-    assert route([], "127.0.0.1:80", owns=owns) == (None, [])
-
-
 def test_refusals_are_bounded_and_crowd_out_no_allowed_host():
     ledger = Ledger()
     for port in range(1, 301):
-        ledger.refused(f"example.org:{port}")
-    ledger.allowed("example.net:443", 1, 2)
-    ledger.allowed("example.net:443", 10, 20)
+        ledger.add(f"example.org:{port}", False)
+    ledger.add("example.net:443", True, 1, 1, 2)
+    ledger.add("example.net:443", True, 1, 10, 20)
     entries = ledger.entries()
     assert len(entries) == 258
     assert entries[:2] == [
         {"address": "example.net:443", "allowed": True, "count": 2, "sent": 11, "received": 22},
         {"address": "(others)", "allowed": False, "count": 44, "sent": None, "received": None},
     ]
+
+
+@given(st.lists(st.text("ab", min_size=1, max_size=4), min_size=1, max_size=3), st.lists(st.text("abc", max_size=5)))
+def test_a_stream_is_masked_alike_however_it_is_cut(secrets, pieces):
+    mask = Mask({secret.encode(): b"#" for secret in secrets})
+    streamed = b"".join(mask.feed(piece.encode()) for piece in pieces) + mask.flush()
+    assert streamed == mask.whole("".join(pieces).encode())
+    assert not any(secret.encode() in streamed for secret in secrets)
+
+
+def test_a_stream_is_held_back_only_where_a_secret_may_have_begun():
+    mask = Mask({b"secret": b"#"})
+    assert [mask.feed(piece) for piece in (b"a line\n", b"a sec", b"ond", b"secret")] == [
+        b"a line\n",
+        b"a ",
+        b"second",
+        b"#",
+    ]
+
+
+@given(st.binary(max_size=5), st.binary(min_size=12, max_size=20), st.binary(max_size=5))
+def test_a_secret_is_found_wherever_it_lies_in_base64(before, secret, after):
+    assert any(spelling in base64.b64encode(before + secret + after) for spelling in spellings(secret))
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "target", "direct"),
+    [
+        ("", "example.org:443", False),
+        ("*", "example.org:443", True),
+        ("localhost, .Example.org", "a.example.org:443", True),
+        ("*.example.org", "example.org:443", True),
+        ("example.org", "myexample.org:443", False),
+        ("example.org:80", "example.org:443", False),
+        ("example.org,10.0.0.0/8", "10.1.2.3:443", True),
+        ("10.0.0.1,[fd00::1]", "[fd00::1]:443", True),
+    ],
+)
+def test_no_proxy(no_proxy, target, direct):
+    assert bypasses(no_proxy, parse_target(target)) == direct
+
+
+@pytest.mark.parametrize("url", ["socks5://me:hunter2@example.org:1080", "http://me:hunter2@example.org:port"])
+def test_an_upstream_proxy_that_cannot_be_used_is_refused_without_its_password(url):
+    with pytest.raises(ValueError, match=r"^is not") as raised:
+        parse_upstream(url)
+    assert "hunter2" not in str(raised.value)
