@@ -82,7 +82,9 @@ async def open_tunnel(upstream: Peer, target: Target, login: Fields) -> bytes:
     """Ask another proxy for a tunnel. Returns what the server has already sent through it."""
     side = _Side(upstream, h11.CLIENT)
     try:
-        await side.send(h11.Request(method="CONNECT", target=str(target), headers=[("Host", str(target)), *login]))
+        await side.send(
+            h11.Request(method="CONNECT", target=str(target), headers=[(b"Host", str(target).encode()), *login])
+        )
         await side.send(h11.EndOfMessage())
         answer = await side.head()
     except h11.ProtocolError:

@@ -31,7 +31,8 @@ class Mask:
 
     def _replace(self, data: bytes, limit: int) -> tuple[bytes, bytes]:
         """The data with each secret replaced that starts before the limit, and what remains after both."""
-        pieces, done = [], 0
+        pieces: list[bytes] = []
+        done = 0
         # Searching for each is many times faster than one pattern, and nearly all data holds none.
         if present := [secret for secret in self._secrets if secret in data]:
             for found in re.finditer(b"|".join(map(re.escape, present)), data):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from jailbind.errors import JailUnavailable, ServiceUnavailable
 from jailbind.fs import snapshots
+from jailbind.jail import places
 from jailbind.jail.handle import Cancel
 from jailbind.jail.spec import JailSpec
 from jailbind.planning.jails import Jails
@@ -45,7 +46,13 @@ class Running:
         self.used = used
         self._jails = jails
         doors = tuple(door for other in used for door in other.doors)
-        spec = JailSpec(service.confinement, [*service.argv], service=service.name, serves=service.port, uses=doors)
+        spec = JailSpec(
+            service.confinement,
+            [*map(places.join, service.argv)],
+            service=service.name,
+            serves=service.port,
+            uses=doors,
+        )
         self.prepared = jails.prepare(spec)
         self.doors: Sequence[Door] = ()
         self.client: Client | None = None
@@ -140,11 +147,7 @@ class Running:
                 return "what is hidden or protected has changed"
             if not service.keep_running and planned.plan(prepared.site) != prepared.plan:
                 return "files that it may read were added or replaced"
-        view, draft = prepared.view, self._jails.workspace.draft
-        if not view.is_copy:
-            reads_draft = draft and planned.survey.outside is not None
-            return "the draft has changed" if reads_draft and draft and draft.digest != view.draft_digest else None
-        if not (service.keep_running or self.has_written) and view.is_behind():
+        if not (service.keep_running or self.has_written) and prepared.view.is_behind():
             return "files in the workspace have changed"
         return None
 

@@ -11,7 +11,7 @@ _AMOUNTS = "count", "sent", "received"
 
 
 def _identity(row: Mapping[str, Any]) -> str:
-    return repr([value for key, value in row.items() if key not in _AMOUNTS])
+    return repr([value for key, value in row.items() if key not in (*_AMOUNTS, "pid")])
 
 
 def _rows(before: Rows | None, now: Rows | None) -> Rows | None:

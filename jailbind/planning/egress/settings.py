@@ -26,6 +26,8 @@ _READERS = (
     *("SSL_CERT_FILE", _ADDING, "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "DENO_CERT"),
     *("HTTPLIB2_CA_CERTS", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "CONDA_SSL_VERIFY", "YARN_HTTPS_CA_FILE_PATH"),
 )
+_UPSTREAM = "https_proxy", "http_proxy", "no_proxy"
+NETWORK_VARIABLES = (*_UPSTREAM, *map(str.upper, _UPSTREAM), *_REPLACING, _ADDING)
 BUNDLE, JAVA_STORE = "authorities.pem", "authorities.jks"
 _FITS_A_HEADER = re.compile(r"[!-~]([ -~]*[!-~])?").fullmatch
 _LONGEST_SECRET = 16_000
