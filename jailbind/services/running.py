@@ -15,7 +15,7 @@ from jailbind.jail.spec import JailSpec
 from jailbind.planning.jails import Jails
 from jailbind.policy.model import Service
 from jailbind.protocol import Door, Observation
-from jailbind.receipts.recorder import Called, Recorder, Settled
+from jailbind.receipts.recorder import Called, Recorder, Settled, changes_since
 
 if TYPE_CHECKING:
     from jailbind.services.client import Client
@@ -178,10 +178,6 @@ class Running:
             finally:
                 self.seen = prepared.abort()
                 if self._record:
-                    self._record[0].finished(self._record[1], self.seen, Settled(self._changed()))
+                    changed = None if self._before is None else changes_since(self._before, prepared)[0]
+                    self._record[0].finished(self._record[1], self.seen, Settled(changed))
             return self.seen
-
-    def _changed(self) -> dict[str, list[str]] | None:
-        if self._before is None:
-            return None
-        return snapshots.compare(self._before, snapshots.snapshot(self.prepared.writable), self._jails.workspace.root)

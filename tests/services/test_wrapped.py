@@ -49,7 +49,7 @@ def test_one_server_takes_many_calls_and_each_has_its_receipts(project, wrapped)
         ("finished", None),
     ]
     assert [(line["service"], line["service_call"]) for line in lines[:2]] == [("s", None), ("s", "their_echo")]
-    assert project.cli("receipts", "verify", project.log, "--allow-ids", "30,31").returncode == 0
+    assert project.cli("receipts", "verify", project.log, "--allow", "30,31").returncode == 0
     assert act(binder).ok
 
 
