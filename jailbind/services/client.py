@@ -130,7 +130,8 @@ class Client:
             except MCPError:
                 await self._session.discover()  # It speaks only the revisions that have no handshake.
         self.pipes.tools_changed = False
-        tools, cursor = {}, None
+        tools: dict[str, Listed] = {}
+        cursor = None
         for _ in range(_MOST_PAGES):
             request = types.ListToolsRequest(params=types.PaginatedRequestParams(cursor=cursor) if cursor else None)
             page = await self._session.send_request(request, types.ListToolsResult)

@@ -29,7 +29,7 @@ def unworded(schema: Any) -> Any:
         return [unworded(part) for part in schema]
     if not isinstance(schema, dict):
         return schema
-    kept = {}
+    kept: dict[str, Any] = {}
     for key, part in schema.items():
         if key in _BY_NAME and isinstance(part, dict):
             kept[key] = {name: unworded(inner) for name, inner in part.items()}

@@ -88,7 +88,8 @@ def _typed(schema: object, root: Schema, in_list: bool = False) -> dict[str, Any
 
 
 def _tool(service: str, name: str, listed: Listed, intent: str, number: int) -> Iterator[str]:
-    lines, renames, names = [], {}, {*PLACES}
+    renames: dict[str, str] = {}
+    lines, names = [], {*PLACES}
     for theirs, schema in schemas.properties(listed.schema).items():
         is_required = theirs in schemas.required(listed.schema)
         try:
