@@ -13,7 +13,7 @@ from jailbind.errors import JailbindError, Refusal
 from jailbind.jail.handle import Cancel, OnOutput
 from jailbind.jail.places import escape
 from jailbind.jail.pool import Pool
-from jailbind.jail.spec import Confinement, JailSpec, Profile, Trace
+from jailbind.jail.spec import Confinement, JailSpec, Trace
 from jailbind.planning.jails import Jails
 from jailbind.planning.prepared import PreparedCall
 from jailbind.policy.binding import Bound, bind
@@ -28,7 +28,11 @@ from jailbind.tools.call import Call
 from jailbind.workspace.workspace import Workspace, resolve_root
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
     from jailbind.approvals.gate import Approver
+    from jailbind.services.running import Running
+    from jailbind.services.supervisor import Services
     from jailbind.workspace.drafts.store import Draft
 
 Path = str | os.PathLike[str]
@@ -40,10 +44,6 @@ def _ids(allow: Iterable[int]) -> frozenset[int]:
     if not all(type(number) is int for number in ids):
         raise JailbindError("allow takes tool ids, which are integers, as in allow={1, 2, 3}")
     return ids
-
-
-def _leads_out(profile: Profile) -> bool:
-    return bool(profile.hosts or profile.ports or profile.write)
 
 
 class Binder:
@@ -83,6 +83,7 @@ class Binder:
         self._jail = Jails(self.workspace, pool)
         self._calls = itertools.count(1)
         self._log_exists = False
+        self._services: Services | None = None
 
     @property
     def draft(self) -> "Draft | None":
@@ -129,26 +130,29 @@ class Binder:
             if trace:
                 bound = bound._replace(spec=bound.spec.traced(trace))
             tool = bound.tool
+            prepare = (
+                self._kept_services().preparer(tool, recorder, cancel) if tool.remote or tool.uses else self._prepare
+            )
 
             def built_in(called: Called) -> Result:
                 return answer(Call(bound, self.workspace, self._prepare, recorder, called, cancel), on_output)
 
             is_reading = tool.builtin and not tool.mutating
-            if tool.mutating or tool.gate != "open" or (self.draft and _leads_out(tool.profile)):
+            if tool.mutating or tool.gate != "open" or (self.draft and tool.leads_out):
                 from jailbind.approvals.gate import Gate
 
                 options = {"on_output": on_output, "cancel": cancel}
                 asked = approver or self.approver
-                gate = Gate(bound, self.policy, self.workspace, self._prepare, recorder, asked, options)
+                gate = Gate(bound, self.policy, self.workspace, prepare, recorder, asked, options)
                 return gate.call((lambda _: gate.start(None, built_in)) if is_reading else None)
             if is_reading:
                 return built_in(Called(tool.id, False, self.policy.sha256))
             tries, digest = itertools.count(1), self.policy.sha256
             while True:
                 began = time.time_ns()
-                with self._prepare(bound.spec) as prepared:
+                with prepare(bound.spec) as prepared:
                     result = recorder.run(prepared, tool.id, False, digest, on_output=on_output, cancel=cancel)
-                if result.ok or next(tries) == _MOST_TRIES or not lost_a_race(bound.spec, result, began):
+                if result.ok or next(tries) == _MOST_TRIES or tool.remote or not lost_a_race(bound.spec, result, began):
                     return result
                 recorder = recorder.following()
                 bound = self.check(intent, args)
@@ -205,7 +209,7 @@ class Binder:
         recorder = self.recorder(None, self.draft)
         try:
             with self._prepare(JailSpec(confinement, [*argv], stdin_fd=stdin_fd)) as prepared:
-                if self.draft and _leads_out(found) and prepared.view.draft_digest != self.draft.EMPTY:
+                if self.draft and found.leads_out and prepared.view.draft_digest != self.draft.EMPTY:
                     raise JailbindError(
                         f"the draft {self.draft.name} holds changes that no person has pinned, and this profile can "
                         "reach the network or write outside its jail; apply the draft first, or choose another profile"
@@ -218,15 +222,35 @@ class Binder:
         """For the next call in this binder's log."""
         return Recorder(self.log, self._calls, intent, draft)
 
-    def _prepare(self, spec: JailSpec) -> PreparedCall:
+    def service(self, name: str) -> "AbstractContextManager[Running]":
+        """One of the policy's services, started as tool 0, for an operator's own command. Raises Refusal."""
+        return self._kept_services().started(name, self.recorder(None, self.draft))
+
+    def _kept_services(self) -> "Services":
+        if not (services := self._services) or services.pid != os.getpid():
+            from jailbind.services.supervisor import Services
+
+            self._open_log()
+            with self.workspace.lock:
+                if self._services is services:
+                    self._services = Services(self.policy, self._jail, owner=self)
+        return self._services or self._kept_services()
+
+    def _open_log(self) -> None:
         if not self._log_exists:
             # Grants go around the log, and are worked out from what exists.
             self.log.open()
             self._log_exists = True
+
+    def _prepare(self, spec: JailSpec) -> PreparedCall:
+        self._open_log()
         return self._jail.prepare(spec)
 
     def close(self) -> None:
-        """End any call that still runs, and the wardens. A later call starts them again."""
+        """End any call that still runs, the services and the wardens. A later call starts them again."""
+        services, self._services = self._services, None
+        if services:
+            services.close()
         self._jail.close()
         self.log.close()
 

@@ -32,8 +32,8 @@ def _listed(tool: Tool) -> types.Tool:
     hints = types.ToolAnnotations(
         read_only_hint=not tool.mutating,
         destructive_hint=tool.mutating,
-        idempotent_hint=not (tool.mutating or tool.profile.hosts),
-        open_world_hint=bool(tool.profile.hosts),
+        idempotent_hint=not (tool.mutating or tool.leads_out or tool.remote or tool.uses),
+        open_world_hint=any(profile.hosts or profile.ports for profile in (tool.profile, *tool.through)),
     )
     return types.Tool(
         name=tool.intent, description=tool.description, input_schema=arguments_schema(tool), annotations=hints

@@ -18,6 +18,7 @@ COMMANDS = {
     "run": "make the calls in a plan file, or in a stream on stdin",
     "exec": "run a command of your own under a profile",
     "init": "write a policy for this project",
+    "wrap": "start an MCP server in a jail, and print its tools as policy text",
     "trust": "allow the workspace's jailbind.toml to be used",
     "table": "print the decision table",
     "doctor": "try a real jail on this host and workspace",

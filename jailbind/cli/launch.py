@@ -49,7 +49,7 @@ def _session(args: argparse.Namespace, binder: Binder, draft: str, folder: str) 
         words=args.words,
         workspace=root,
         server=server,
-        variables=sorted({name for tool in binder.tools for name in tool.profile.pass_env} & os.environ.keys()),
+        variables=sorted(_variables(binder) & os.environ.keys()),
         seconds=math.ceil(max((tool.confinement.timeout for tool in binder.tools), default=0)) + _SPARE_SECONDS,
         instructions=DRAFT,
         folder=folder,
@@ -66,6 +66,15 @@ def _start(launch: Launch, workspace: str) -> int:
     finally:
         signal.signal(signal.SIGINT, earlier)
     return status if status >= 0 else 128 - status
+
+
+def _variables(binder: "Binder") -> set[str]:
+    """Those of the operator's that jailbind reads for its tools."""
+    from jailbind.planning.egress.settings import NETWORK_VARIABLES
+
+    profiles = [profile for tool in binder.tools for profile in (tool.profile, *tool.through)]
+    names = {name for profile in profiles for name in (*profile.pass_env, *(held.env for held in profile.credentials))}
+    return names.union(NETWORK_VARIABLES if any(profile.hosts for profile in profiles) else ())
 
 
 def run(args: argparse.Namespace) -> int:

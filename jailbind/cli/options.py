@@ -120,7 +120,7 @@ def call_arguments(binder: "Binder", intent: str, pairs: Sequence[str]) -> dict[
 def exit_status(result: "Result") -> int:
     """The tool's own status, else one like those of `timeout` and `docker run`."""
     if result.error:
-        return JAIL_FAILED if result.error in ("jail_unavailable", "write_failed") else REFUSED
+        return JAIL_FAILED if result.error in ("jail_unavailable", "service_unavailable", "write_failed") else REFUSED
     if result.outcome == "exited":
         return result.exit_code or 0
     if result.outcome in ("signaled", "limit"):

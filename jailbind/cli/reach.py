@@ -5,11 +5,17 @@ import os
 from collections.abc import Iterator
 
 from jailbind.fs.paths import beneath, follow
-from jailbind.jail.spec import Profile
+from jailbind.jail.spec import Credential, Profile
 from jailbind.planning import roots
 from jailbind.policy import sources
 from jailbind.policy.load import load_profile
 from jailbind.policy.model import Policy
+
+
+def _credential(credential: Credential) -> str:
+    paths = f" under {' '.join(credential.paths)}" if credential.paths else ""
+    methods = " ".join(credential.methods) or "any request"
+    return f"{credential.name} (${credential.env}, for {methods}{paths} on {' '.join(credential.hosts)})"
 
 
 class Reach:
@@ -39,6 +45,7 @@ class Reach:
         yield "gets your environment variables", list(profile.pass_env)
         yield "reaches hosts", list(profile.hosts)
         yield "CONNECTS STRAIGHT TO THIS MACHINE'S PORTS", list(map(str, profile.ports))
+        yield "uses your credentials", list(map(_credential, profile.credentials))
         yield "reveals hidden files", list(profile.reveal)
         yield "sees other programs' command lines", ["/proc"] if profile.proc else []
         yield (

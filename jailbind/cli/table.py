@@ -12,7 +12,7 @@ from jailbind.cli.reach import Reach
 from jailbind.cli.render import aligned, emit_json, paint, say
 from jailbind.jail import places
 from jailbind.policy.load import load_policy
-from jailbind.policy.model import Command, Policy, Tool
+from jailbind.policy.model import Command, Policy, Service, Tool
 from jailbind.workspace.workspace import resolve_root
 
 _HEADER = ("ID", "INTENT", "MUTATING", "GATE", "PROFILE", "ARGUMENTS")
@@ -50,22 +50,43 @@ def _entry(tool: Tool, allowed: bool, reach: Reach) -> dict[str, Any]:
             | {"required": argument.required}
             for name, argument in tool.parameters
         },
-        "reach": reach.of(tool.profile),
+        "service": tool.remote and tool.remote.service,
+        "call": tool.remote and tool.remote.name,
+        "fixed_args": tool.remote and json.loads(tool.remote.fixed),
+        "uses": tool.uses,
+        # A server's reach is shown once, for the service.
+        "reach": [] if tool.remote else [*reach.of(tool.profile), *_connects(tool.uses)],
+    }
+
+
+def _connects(uses: tuple[str, ...]) -> list[str]:
+    return [f"connects to the services: {', '.join(uses)}"] if uses else []
+
+
+def _service(service: Service, reach: Reach) -> dict[str, Any]:
+    return {
+        "name": service.name,
+        "argv": list(map(places.show, service.argv)),
+        "profile": service.profile.name,
+        "protocol": service.protocol,
+        "port": service.port,
+        "reach": [*reach.of(service.profile), *_connects(service.uses)],
     }
 
 
 def describe(policy: Policy, root: str, allow: Collection[int] | None = None) -> dict[str, Any]:
     reach = Reach(policy, root)
-    used = {tool.profile for tool in policy.tools}
+    used = {*(tool.profile.name for tool in policy.tools), *(service.profile.name for service in policy.services)}
     return {
         "policy": policy.path,
         "files": policy.files if policy.path else (),
         "sha256": policy.sha256,
         "on_unknown": policy.on_unknown,
         "tools": [_entry(tool, allow is None or tool.id in allow, reach) for tool in policy.tools],
+        "services": [_service(service, reach) for service in policy.services],
         "reserved": [reserved._asdict() for reserved in policy.reserved],
         # `exec` can name these.
-        "other_profiles": {profile.name: reach.of(profile) for profile in policy.profiles if profile not in used},
+        "other_profiles": {profile.name: reach.of(profile) for profile in policy.profiles if profile.name not in used},
     }
 
 
@@ -93,6 +114,9 @@ def _command(words: list[str]) -> str:
 def _details(tool: dict[str, Any]) -> Iterator[str]:
     if tool["writes"]:
         yield f"changes the files of {{{tool['writes']}}}"
+    elif tool["service"]:
+        fixed = f", always with {json.dumps(tool['fixed_args'])}" if tool["fixed_args"] else ""
+        yield f"calls {tool['call']} of the service {tool['service']}{fixed}"
     elif tool["function"]:
         yield f"calls {tool['function']}"
     else:
@@ -113,6 +137,10 @@ def _warnings(described: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield f'{tool["intent"]} {_UNGATED} (gate = "open")', "red"
         if tool["allowed"]:
             yield from ((f"{tool['intent']} {line}", "yellow") for line in tool["reach"])
+    for service in described["services"]:
+        reached = f"on port {service['port']}" if service["port"] else "as an MCP server"
+        runs = f"runs {_command(service['argv'])}, under {service['profile']}, {reached}"
+        yield from ((f"the service {service['name']} {line}", "yellow") for line in (runs, *service["reach"]))
     for name, lines in described["other_profiles"].items():
         yield from ((f"the profile {name} {line}", "yellow") for line in lines)
 

@@ -38,7 +38,7 @@ def denials(result: Result) -> Iterator[str]:
 def remedy(result: Result, log: str) -> Iterator[str]:
     if result.approval:
         yield f"to see and approve it: jailbind approve {result.approval} --run"
-    elif result.error == "jail_unavailable":
+    elif result.error in ("jail_unavailable", "service_unavailable"):
         yield "`jailbind doctor` checks this host, workspace and policy"
     elif result.error == "receipt_unwritable":
         yield f"the log is {log}; name another with --receipts"

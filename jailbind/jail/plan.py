@@ -12,9 +12,8 @@ from jailbind.jail.spec import Confinement, Profile
 from jailbind.kernel import rights
 from jailbind.protocol import Host, Plan, Word
 
-_SCRATCH, _CACHE, _PROXY = (("", place, "") for place in ("scratch", "cache", "proxy"))
 _OPENS = frozenset(("open", "openat"))
-_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+_SCRATCH, _CACHE = (("", place, "") for place in ("scratch", "cache"))
 
 
 def _sees_every_open(profile: Profile, host: Host) -> bool:
@@ -99,8 +98,6 @@ def _environment(profile: Profile, facts: Facts, root: str) -> list[Word]:
         env |= {"HOME": _SCRATCH, "TMPDIR": _SCRATCH, "USER": facts.user, "LOGNAME": facts.user}
     if profile.cache:
         env["XDG_CACHE_HOME"] = _CACHE
-    if profile.hosts:
-        env |= dict.fromkeys(_PROXY_VARIABLES, _PROXY)
     for supply in facts.supplies:
         env |= supply.env
     env |= {name: places.parse(written) for name, written in profile.env}
@@ -138,7 +135,6 @@ def plan_for(confinement: Confinement, facts: Facts, site: Site) -> Plan:
         scratch=profile.scratch,
         copy=os.fsencode(site.root) if site.is_copy else None,
         shm=profile.shm,
-        hosts=profile.hosts,
         ports=profile.ports,
         trace=trace.options if trace else None,
         start_ahead=_may_start_ahead(confinement, site) or _is_held_at_open(confinement, facts.host),
@@ -158,6 +154,7 @@ def layers_of(confinement: Confinement, host: Host) -> tuple[str, ...]:
         "private-loopback": host.listener and profile.network == "loopback",
         "private-shm": host.listener and profile.shm,
         "proxy": profile.hosts,
+        "credentials": profile.credentials,
         "copy": profile.workspace == "copy",
         "handed-file": confinement.takes_file,
         "trace": confinement.trace,

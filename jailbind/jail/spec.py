@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from jailbind.jail.facts import Supply
 from jailbind.jail.places import Text
+from jailbind.protocol import Door
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +63,11 @@ class Profile:
     pass_env: tuple[str, ...] = ()
     limits: Limits = field(default_factory=Limits)
 
+    @property
+    def leads_out(self) -> bool:
+        """Whether something can leave its jail, or outlast the binder. A credential needs `hosts`."""
+        return bool(self.hosts or self.ports or self.write)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Trace:
@@ -110,6 +116,14 @@ class JailSpec(NamedTuple):
     stdin_fd: int | None = None
     # The one path that the command looks into, if it needs even the dependencies and caches there as real files.
     searched: str | None = None
+    # The service that this starts, or else whose tool `service_call` it calls.
+    service: str | None = None
+    service_call: str | None = None
+    # The port of that service, and the listeners of the services that the program may connect to.
+    serves: int | None = None
+    uses: tuple[Door, ...] = ()
+    # The digest of the draft as the gate saw it. A service that leads out is started with no other content.
+    admitted_draft: str | None = None
 
     def traced(self, trace: Trace) -> "JailSpec":
         return self._replace(confinement=replace(self.confinement, trace=trace))

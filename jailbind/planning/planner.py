@@ -3,6 +3,7 @@
 import hashlib
 import os
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from jailbind.fs.paths import beneath
 from jailbind.jail.facts import Site
@@ -13,6 +14,9 @@ from jailbind.planning.survey import Survey, survey
 from jailbind.protocol import Host, Plan
 from jailbind.workspace.secrets import enters_git
 from jailbind.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from jailbind.planning.egress.screen import Screen
 
 _MOST_CONFINEMENTS = 64
 
@@ -57,6 +61,15 @@ class Planned:
         fields = vars(self.survey.confinement.profile).items()
         ordered = {name: sorted(value) if isinstance(value, frozenset) else value for name, value in fields}
         return hashlib.sha256(ascii(ordered).encode()).hexdigest()
+
+    @cached_property
+    def screen(self) -> "Screen | None":
+        """What masks the secrets among the operator's variables that this jail is given."""
+        if not self.survey.facts.passed:
+            return None
+        from jailbind.planning.egress.screen import Screen
+
+        return Screen.of(self.survey.facts.passed)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:

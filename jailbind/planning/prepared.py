@@ -16,6 +16,7 @@ from jailbind.protocol import Job, Observation, Rule
 from jailbind.workspace.views.view import View
 
 if TYPE_CHECKING:
+    from jailbind.planning.egress.proxies import Proxies, Proxy
     from jailbind.workspace.views.caches import Lease
 
 __all__ = ["Cancel", "OnOutput", "PreparedCall"]
@@ -30,25 +31,31 @@ _ACCESS = {
 class PreparedCall:
     """A jail that is ready, with a warden set aside for it. Nothing has run yet. Close it in any case."""
 
-    def __init__(self, spec: JailSpec, planned: Planned, pool: Pool, views: viewing.Views) -> None:
+    def __init__(
+        self, spec: JailSpec, planned: Planned, pool: Pool, views: viewing.Views, proxies: "Proxies | None"
+    ) -> None:
         self.spec = spec
         self.planned = planned
+        self.notes = planned.notes
         self.survey = survey = planned.survey
         self._placeholders: list[str] = []
         self._cache: Lease | None = None
+        self._proxy: Proxy | None = None
         self.view = View(survey.site.root)
         try:
             self._cache = viewing.lease_cache(survey)
-            self.view = views.open(spec, survey)
+            self.view = views.open(spec, survey, lasting=bool(spec.service))
             self.site = viewing.site_in(self.view, survey, self._cache)
             self.program_sha256 = viewing.program_digest(self.view, survey)
             self._grants = list(viewing.grants_in(self.view, spec))
             self.plan = planned.plan(self.site)
             self.argv = list(self._words())
+            if proxies:
+                self._proxy = proxies.start(spec.confinement.profile, survey.facts.host.folder)
             # A waiting process is already in its working folder, so each such folder has its own.
             self.handle = Handle(pool, (spec.confinement, self.site) if self.view.is_copy else spec.confinement)
         except BaseException:
-            self._close_view(keep=True)
+            self._let_go(keep=True)
             raise
 
     def _words(self) -> Iterator[places.Text]:
@@ -98,9 +105,20 @@ class PreparedCall:
             rules=[*viewing.rules_in(self.view, self.survey), *map(self._rule, self._grants)],
             stdin=spec.stdin,
             live=live,
+            serves=spec.serves,
+            uses=spec.uses,
             copy_bytes=self.view.size if self.site.is_copy else 0,
         )
-        self.handle.send_ahead(self.plan, job, spec.stdin_fd, stdout_fd)
+        if proxy := self._proxy:
+            with proxy.link:
+                self.handle.send_ahead(
+                    self.plan, proxy.attached(job), spec.stdin_fd, stdout_fd, proxy=proxy.link.fileno()
+                )
+        else:
+            self.handle.send_ahead(self.plan, job, spec.stdin_fd, stdout_fd)
+
+    def masked(self, seen: Observation) -> Observation:
+        return screen.observation(seen) if (screen := self.planned.screen) else seen
 
     def run(self, on_output: OnOutput | None = None, cancel: Cancel | None = None) -> Observation:
         """Run the tool. After an exception, such as KeyboardInterrupt, call `abort`."""
@@ -113,13 +131,16 @@ class PreparedCall:
                 self._drop_placeholders(succeeded=False)
                 return Observation("setup_failed", detail=error.strerror)
         self.handle.go()
-        seen = self.handle.wait(on_output, cancel)
+        live = self.planned.screen and on_output and self.planned.screen.live(on_output)
+        seen = self.masked(self.handle.wait(live or on_output, cancel))
+        if live:
+            live.flush()
         self._drop_placeholders(succeeded=seen.exit_code == 0)
         return seen
 
     def abort(self) -> Observation:
         """End the call, and wait until its processes are gone."""
-        seen = self.handle.abort()
+        seen = self.masked(self.handle.abort())
         self._drop_placeholders(succeeded=False)
         return seen
 
@@ -133,9 +154,11 @@ class PreparedCall:
         handle = self.handle
         handle.close()
         # A tool that was cut short may have left half an object file, with a time that says it is fresh.
-        self._close_view(keep=handle.seen.outcome == "exited" if handle.seen else not handle.sent)
+        self._let_go(keep=handle.seen.outcome == "exited" if handle.seen else not handle.sent)
 
-    def _close_view(self, keep: bool) -> None:
+    def _let_go(self, keep: bool) -> None:
+        if self._proxy:
+            self._proxy.close()
         try:
             self.view.close(keep)
         finally:

@@ -68,7 +68,7 @@ def _cache(confinement: Confinement, workspace: Workspace) -> str | None:
 
 def _variables(profile: Profile) -> Mapping[str, str | None]:
     """The part of the operator's environment that a survey can depend on."""
-    if profile.toolchains:
+    if profile.toolchains or profile.hosts:
         return dict(os.environ)
     return {name: os.environ.get(name) for name in ("PATH", "LD_LIBRARY_PATH", *profile.pass_env)}
 
@@ -149,6 +149,10 @@ def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey
     name = program.named(confinement.program, cwd, known)
     supplies = _git(confinement, root) if root in (*read, *write) else []
     supplies += _toolchains(confinement, root, cwd, name, cache)
+    if profile.hosts:
+        from jailbind.planning.egress import settings
+
+        supplies.append(settings.supply(profile))
     found = program.find(name, supplies, root, known, bool(profile.toolchains))
     system = [*grants.SYSTEM, *(roots.named(path, root) for path in profile.system)]
     # A rule holds on to an inode, and a name gets another only by a change to its folder.

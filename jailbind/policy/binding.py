@@ -115,4 +115,8 @@ def bind(tool: Tool, args: object, workspace: Workspace) -> Bound:
     elif tool.stdin:
         text = {name: "\n".join(words.get(name, ())) for name in places.names(tool.stdin)}
         stdin = places.show(places.fill(tool.stdin, text)).encode(errors="surrogateescape")
+    if tool.remote:
+        # No program is started. A pin shows these words as the call's command.
+        argv: list[places.Text] = [f"(service {tool.remote.service})", tool.remote.name]
+        return Bound(tool, settled, JailSpec(confinement, argv, tuple(grants), stdin))
     return Bound(tool, settled, JailSpec(confinement, _render(command, words, free), tuple(grants), stdin))

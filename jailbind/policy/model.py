@@ -123,8 +123,7 @@ class Tool:
 
     @property
     def leads_out(self) -> bool:
-        """Whether something can leave its jail, or outlast the binder. A credential needs `hosts`."""
-        return any(profile.hosts or profile.ports or profile.write for profile in (self.profile, *self.through))
+        return any(profile.leads_out for profile in (self.profile, *self.through))
 
     @property
     def stages(self) -> bool:

@@ -29,7 +29,9 @@ class Call:
         """The intent, quoted unless it could be a key, so that a look-alike never passes for one."""
         intent = self.first.intent
         if intent is None:
-            return "(not a string)" if isinstance(self.first, Refused) else "(exec)"
+            if isinstance(self.first, Refused):
+                return "(not a string)"
+            return f"(service {json.dumps(self.first.service)[1:-1]})" if self.first.service else "(exec)"
         return intent if re.fullmatch("[A-Za-z0-9_-]{1,64}", intent) else json.dumps(intent)
 
     @property

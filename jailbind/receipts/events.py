@@ -100,6 +100,9 @@ class StartedFields:
     # The hidden files that the tool could otherwise have read, and how many more there are than are listed.
     withheld: tuple[str, ...] | None = None
     withheld_unlisted: int = 0
+    # The service that this starts, with a null intent; or the one that is called, with its own name for the tool.
+    service: str | None = None
+    service_call: str | None = None
     # The draft that the call worked in, and the digest of its content as the call began.
     draft: str | None = None
     draft_sha256: str | None = None

@@ -55,6 +55,16 @@ def _shortened(changed: dict[str, list[str]] | None) -> tuple[Changes | None, in
     return Changes(**kept), sum(len(changed[verb]) - len(kept[verb]) for verb in kept)
 
 
+def changes_since(
+    before: snapshots.Snapshot, prepared: PreparedCall
+) -> tuple[dict[str, list[str]] | None, Sequence[str]]:
+    """What a tool that has ended changed in its write grants, and notes on the new files that were set aside."""
+    root, after = prepared.survey.workspace.root, snapshots.snapshot(prepared.writable)
+    if renamed := set_aside(root, prepared.writable, after.keys() - before.keys()) if after else ():
+        after = snapshots.snapshot(prepared.writable)
+    return snapshots.compare(before, after, root), renamed
+
+
 class Recorder:
     """Writes the lines of one call."""
 
@@ -69,6 +79,10 @@ class Recorder:
         """For a further call that this one leads to."""
         return Recorder(self.log, self._calls, self._intent, self._draft)
 
+    def for_service(self) -> "Recorder":
+        """For the start and the end of a service that this call needs."""
+        return Recorder(self.log, self._calls, None, self._draft)
+
     def refused(self, refusal: Refusal) -> Result:
         line = RefusedFields(error=cast("RefusalCode", refusal.code), detail=refusal.detail, approval=refusal.approval)
         try:
@@ -76,7 +90,9 @@ class Recorder:
         except ReceiptUnwritable as unwritable:
             refusal, receipt = unwritable, {}
         error = cast("ErrorCode", refusal.code)
-        return Result(receipt=receipt, error=error, detail=refusal.detail, approval=refusal.approval)
+        return Result(
+            receipt=receipt, error=error, detail=refusal.detail, stderr=refusal.stderr, approval=refusal.approval
+        )
 
     def started(self, prepared: PreparedCall, called: Called) -> None:
         """Raises ReceiptUnwritable, and then nothing may run."""
@@ -94,6 +110,8 @@ class Recorder:
             stdin_sha256=hashlib.sha256(stdin).hexdigest() if stdin else None,
             layers=planned.layers,
             pin=called.pin,
+            service=prepared.spec.service,
+            service_call=prepared.spec.service_call,
             withheld=prepared.withheld[:_MOST_PATHS],
             withheld_unlisted=len(prepared.withheld[_MOST_PATHS:]),
             draft_sha256=prepared.view.draft_digest,
@@ -126,7 +144,8 @@ class Recorder:
             prepared.send_ahead(live=on_output is not None)
         before = snapshots.snapshot(prepared.writable, settle=True) if mutating else None
         self.started(prepared, called)
-        seen, settled, notes = None, Settled(), tuple(prepared.planned.notes)
+        seen, settled = None, Settled()
+        notes: Sequence[str] = ()
         try:
             seen = prepared.run(on_output, cancel)
             if settle:
@@ -135,11 +154,9 @@ class Recorder:
         finally:
             seen = seen or prepared.abort()
             if before is not None and settled.changed is None:
-                root, after = prepared.survey.workspace.root, snapshots.snapshot(prepared.writable)
-                if after and (renamed := set_aside(root, prepared.writable, after.keys() - before.keys())):
-                    notes, after = (*notes, *renamed), snapshots.snapshot(prepared.writable)
-                settled = settled._replace(changed=snapshots.compare(before, after, root))
-            result = self.finished(called, seen, settled, prepared.withheld, notes)
+                changed, notes = changes_since(before, prepared)
+                settled = settled._replace(changed=changed)
+            result = self.finished(called, seen, settled, prepared.withheld, (*prepared.notes, *notes))
         return result
 
     def placed(self, called: Called, root: str, profile: str, place: Callable[[], Settled]) -> Result:

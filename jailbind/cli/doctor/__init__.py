@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from jailbind.binder import Binder
 from jailbind.cli import options
-from jailbind.cli.doctor import builtins
+from jailbind.cli.doctor import builtins, services
 from jailbind.cli.doctor import host as doctor_host
 from jailbind.cli.doctor.host import Finding
 from jailbind.cli.doctor.jail import Trials, embedded_policy
@@ -65,13 +65,15 @@ def _in_jails(root: str, receipts: str | None, policy: Policy | None, tools: lis
         yield trials.denial()
         yield trials.loopback()
         chosen = bool(policy and policy.path)
-        yield from trials.tools([tool for tool in tools if not builtins.can_be_tried(tool)], chosen)
+        yield from trials.tools([tool for tool in tools if not (tool.remote or builtins.can_be_tried(tool))], chosen)
         if policy:
             with Binder(root, policy, log, pool=pool) as own_binder:
                 yield from builtins.tried(
                     own_binder, list(filter(builtins.can_be_tried, tools)), trials.sample(), chosen
                 )
                 yield from builtins.hidden(own_binder)
+                yield from services.credentials(own_binder)
+                yield from services.tried(own_binder, tools)
 
 
 def _findings(args: argparse.Namespace) -> Iterator[Finding]:

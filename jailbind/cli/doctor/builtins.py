@@ -21,7 +21,7 @@ def cause(result: Result) -> str:
 
 
 def can_be_tried(tool: Tool) -> bool:
-    is_contained = not (tool.mutating or tool.profile.hosts or tool.profile.ports) and tool.gate == "open"
+    is_contained = not (tool.mutating or tool.leads_out or tool.uses) and tool.gate == "open"
     return is_contained and bool(tool.builtin or tool.intent in _READERS) and tool.profile.workspace == "direct"
 
 

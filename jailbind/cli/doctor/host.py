@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 YAMA = "/proc/sys/kernel/yama/ptrace_scope"
 
 _EXTRAS = {
-    "seal": ("cryptography", "`receipts seal`"),
+    "seal": ("cryptography", "`receipts seal` or a credential"),
     "hosts": ("h11", "a profile's `hosts`"),
-    "mcp": ("mcp", "`jailbind mcp`"),
+    "mcp": ("mcp", "`jailbind mcp` or a wrapped server"),
     "planner": ("openai", "`jailbind plan` and `agent`"),
 }
 # A name, its place in Host["landlock"], its bit, and the Linux that brought it.

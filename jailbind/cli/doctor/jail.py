@@ -73,7 +73,7 @@ class Trials:
         self._process, self._python = (load_profile(name, binder.policy)[0] for name in ("process", "python"))
 
     def _run(self, profile: Profile, argv: Sequence[str]) -> Result:
-        offline = dataclasses.replace(_harmless(profile), hosts=(), ports=())
+        offline = dataclasses.replace(_harmless(profile), hosts=(), ports=(), credentials=())
         self._binder.policy = dataclasses.replace(self._binder.policy, profiles=(offline,))
         return self._binder.execute(offline.name, argv, timeout=_SECONDS)
 
