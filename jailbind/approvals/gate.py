@@ -92,7 +92,7 @@ class Gate:
     def _admit_call(self) -> Pin | None:
         """The approved pin that this run needs, or None if it needs none."""
         self._draft_digest = self._draft.digest if self._draft else None
-        if self._stages and not (self._reach or self.bound.tool.ask_first):
+        if self._stages and not (self._reach or (self.bound.tool.ask_first and not self._draft)):
             return None  # It can change only its copy, and what it changes there is reviewed afterwards.
         pin = self._describe("call")
         # What a draft holds unpinned runs only where nothing can leave or last.
@@ -221,7 +221,7 @@ class Gate:
             return Settled(refusal=refusal)
 
     def _run(self) -> Result:
-        with self.prepare(self.bound.spec) as prepared:
+        with self.prepare(self.bound.spec._replace(admitted_draft=self._draft_digest)) as prepared:
             view = prepared.view
 
             def run(called: Called) -> Result:
