@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from jailbind.warden.broker.segments import Segments
     from jailbind.warden.broker.sockets import Sockets
     from jailbind.warden.broker.watches import Watches
+    from jailbind.warden.proxy_link import ProxyLink
     from jailbind.warden.sandbox import Sandbox
     from jailbind.warden.trace.tracer import Tracer
 
@@ -55,6 +56,7 @@ class Broker:
         self._denied: dict[str, int] = {}
         self._programs: dict[bytes, None] | None = {sandbox.plan.program: None}
         self._sockets: Sockets | None = None
+        self._proxy: ProxyLink | None = None
         self._segments: Segments | None = None
         self._watches: Watches | None = None
         self._tracer: Tracer | None = None
@@ -174,6 +176,13 @@ class Broker:
     def loopback(self) -> Loopback:
         return self._network().loopback
 
+    def attach_proxy(self, link: int, port: int, cookie: bytes) -> ProxyLink:
+        from jailbind.warden.proxy_link import ProxyLink
+
+        self.loopback().admit_proxy(port, cookie)
+        self._proxy = ProxyLink(link, self.loopback())
+        return self._proxy
+
     def _socket(self, notice: Notice, name: str) -> None:
         self._network().act(notice, name)
 
@@ -202,6 +211,8 @@ class Broker:
         """What has been observed so far. Without a listener, nothing was."""
         if not self._filter.listener:
             return {}
+        if self._proxy:
+            self._proxy.hear()
         loopback = self._sockets and self._sockets.loopback
         return {
             "denied_syscalls": self._denied,
@@ -212,9 +223,10 @@ class Broker:
         }
 
     def close(self, failed: bool) -> dict[str, Any]:
-        for door in (self._sockets, self._segments, self._watches):
+        for door in (self._proxy, self._sockets, self._segments, self._watches):
             if door:
                 door.close()
+        self._proxy = None
         caller.forget_memories()
         self.left_in_tmp = self._files.close()
         seen = self.observed(failed)

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
     from jailbind.kernel.seccomp import Notice
     from jailbind.protocol import Door
-    from jailbind.proxy.server import Proxy
 
 _FLAGS = _socket.SOCK_NONBLOCK | _socket.SOCK_CLOEXEC
 _KINDS = {
@@ -58,7 +57,8 @@ class Loopback:
         self._reservations: set[bytes] = set()
         self._abstract: dict[bytes, str] = {}
         self._sweep_at = 64
-        self._proxy: Proxy | None = None
+        self._proxy_port = 0
+        self._dialled: set[int] = set()
 
     def socket(self, notice: Notice) -> None:
         family, kind, protocol = notice.int32(0), notice.int32(1), notice.int32(2)
@@ -140,6 +140,11 @@ class Loopback:
         if sock.family != _socket.AF_UNIX:
             address, reservation = self._route(*addresses.internet(address, sock.family))
             _connect_at_once(sock)
+            if self._proxy_port and addresses.internet(address, sock.family)[1] == self._proxy_port:
+                # The proxy then knows the call by its port, and the JVM need not send a password.
+                if not addresses.is_bound(sock.getsockname()):
+                    sock.bind(("", 0))
+                self._dialled.add(sock.getsockname()[1])
         elif (path := addresses.unix(address))[:1] == b"\0":
             if self._abstract.get(path) not in caller.held():
                 raise caller.Unreachable(f"unix:@{os.fsdecode(path[1:])}", errno.ECONNREFUSED)
@@ -230,13 +235,26 @@ class Loopback:
             self._fresh.pop(name).close()
         self._sweep_at = 2 * len(self._fresh) + 64
 
-    def start_proxy(self, hosts: tuple[str, ...]) -> str:
-        """Start the call's egress proxy, and return its URL."""
-        from jailbind.proxy.server import Proxy
+    def admit_proxy(self, port: int, cookie: bytes) -> None:
+        self._listeners[cookie] = self._proxy_port = port
 
-        self._proxy = Proxy(hosts, self.owns)
-        self.adopt(self._proxy.listener)
-        return self._proxy.url
+    def dialled_proxy(self, port: int) -> bool:
+        """Whether the connection that the proxy has accepted from this port is the call's. It says so once."""
+        found = port in self._dialled
+        self._dialled.discard(port)
+        return found
+
+    def real_port(self, host: bytes, port: int) -> int:
+        """For the proxy: where a connection of the call's own would lead, or 0 if it would be refused."""
+        if not addresses.is_local(host):
+            return 0
+        if self.owns(host, port):
+            return port
+        doors = [door for door in (*self.doors, *self._uses) if door[0] == port]
+        for _, _, real, cookie in doors:
+            if ports.listening_at(host, real) == {cookie}:
+                return real
+        return port if port in self._host_ports and not doors and ports.listening_at(host, port) else 0
 
     def close(self) -> None:
         for sock in list(self._connecting):
@@ -246,8 +264,6 @@ class Loopback:
                 pass
         while self._fresh:
             self._fresh.popitem()[1].close()
-        for entry in self._proxy.close() if self._proxy else ():
-            self.ledger.add(**entry)
 
 
 def _connect_at_once(sock: _socket.socket) -> None:
