@@ -31,8 +31,6 @@ Door = tuple[int, bytes, int, bytes]
 SENDING_DESCRIPTORS = range(896, 1024)
 DATAGRAM_DESCRIPTORS, NETLINK_DESCRIPTORS = SENDING_DESCRIPTORS[:-16], SENDING_DESCRIPTORS[-16:]
 
-SCRATCH = "\0scratch\0"
-PROXY = "\0proxy\0"
 
 # The last argument of a program that is started ahead and takes a file.
 HANDED_FILE = b"/proc/self/fd/0"
@@ -84,7 +82,6 @@ class Plan(NamedTuple):
     # The root of the disposable copy that the tool runs in. It is private to the call, as scratch is.
     copy: bytes | None = None
     shm: bool = False
-    hosts: tuple[str, ...] = ()
     # TCP ports on the host's loopback that the tool may connect to.
     ports: tuple[int, ...] = ()
     trace: frozenset[str] | None = None
@@ -116,6 +113,8 @@ class Job(NamedTuple):
     # The port of a service, and the listeners of the services that this call may connect to.
     serves: int | None = None
     uses: Sequence[Door] = ()
+    # The port and the cookie of its proxy's listener. The link to that proxy comes as the descriptor "proxy".
+    proxy: tuple[int, bytes] | None = None
 
 
 class Output(NamedTuple):
@@ -157,6 +156,16 @@ class Observation(NamedTuple):
     denials: list[dict[str, Any]] | None = None
     # Where a service listens in place of its port.
     listening: Sequence[Door] = ()
+
+
+# What a proxy sends to its call's warden: a kind, three numbers, and then a packed host or a destination's name.
+# Not marshalled like the rest, because a proxy parses what tools and servers send, and so is not trusted.
+PROXY_RECORD = struct.Struct("=BQQQ")
+
+
+class ProxySays:
+    # Reports: a count with the bytes sent and received, or a refusal. Then questions, each answered with a number.
+    ALLOWED, REFUSED, MAY_CONNECT, DIALLED, IS_UNJAILED = range(5)
 
 
 class ForkWarden(NamedTuple):

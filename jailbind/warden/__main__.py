@@ -2,7 +2,7 @@
 
 import sys
 
-# Appended, so that the standard library comes first. They hold jailbind, psutil and h11.
+# Appended, so that the standard library comes first. They hold jailbind and psutil.
 sys.path += sys.argv[3:]
 
 from jailbind.warden.keeper import main

@@ -102,8 +102,9 @@ class Call:
         sandbox, job, warden = self.sandbox, self.job, self.warden
         for rule in job.rules:
             sandbox.grant(rule)
-        if self.plan.hosts:
-            sandbox.name_places({"proxy": self.broker.loopback().start_proxy(self.plan.hosts).encode()})
+        if job.proxy:
+            proxy, fd = self.broker.attach_proxy(sandbox.passed["proxy"], *job.proxy), sandbox.passed["proxy"]
+            self.listen(fd, lambda: None if proxy.hear() else self.stop_listening(fd))
         if job.places:
             sandbox.name_places(job.places)
         sandbox.open_input(job.stdin, later=job.ahead and not self._handover)
