@@ -18,6 +18,7 @@ RefusalCode = Literal[
     "approval_required",
     "run_halted",
     "jail_unavailable",
+    "service_unavailable",
     "receipt_unwritable",
 ]
 ErrorCode = Literal[RefusalCode, "write_failed"]
@@ -26,7 +27,7 @@ _ENDINGS = {
     "timeout": "the tool ran out of time",
     "cancelled": "the call was cancelled",
     "setup_failed": "the tool could not be started",
-    "lost": "the tool's supervisor died",
+    "lost": "the tool's supervisor or service died",
 }
 _MISSED = r"(?i)permission|EACCES|not ?found|cannot find|no module|ImportError|no such"
 _ESCAPED = "a backslash was put before each line of the output that looks like one of jailbind's own notes"
