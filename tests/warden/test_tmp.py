@@ -51,12 +51,22 @@ def test_files_folders_sockets_and_programs_work_there_and_are_removed(project, 
         "for _ in range(30): subprocess.check_call(shutil.copy('/bin/true', n + '/true')); os.unlink(n + '/true')",
         "os.rename(n + '.db', n + '.db'); os.rename(n + '.b', n + '.c'); open(n + '.db'); read(n + '.b')",
         "raw('openat', -100, n.encode() + b'.odd', os.O_CREAT | 1 << 31, 0o600)",
+        "os.system(f'(echo a >/dev/stdout) >{n}.log'); assert read(n + '.log') == 'a\\n'",
+        "os.symlink(n, scratch + '/l'); os.mkdir(scratch + '/l/m'); assert read(write(scratch + '/l/m/f')) == 'x'",
+        "os.rename(scratch + '/l', scratch + '/k'); os.unlink(scratch + '/k'); read(n + '/m/f')",
         "assert os.path.basename(n) in os.listdir('/tmp')",
         "subprocess.check_call(['rm', '-r', n + '/a']); subprocess.check_call(['mkdir', '-p', n + '.p/q/r'])",
     ]
     expected = dict.fromkeys(statements, "ok")
     results, receipt = in_jail(project, expected, setup)
     assert (results, receipt["denied_syscalls"], left_over(name)) == (expected, {}, [])
+
+
+def test_a_file_moves_into_the_copy_but_not_into_the_workspace(project, name):
+    statement = f"os.rename(write({name!r}), 'moved')"
+    assert in_jail(project, [statement], profile=PYTHON + 'workspace = "copy"')[0] == {statement: "ok"}
+    assert in_jail(project, [statement])[0] == {statement: "EXDEV"}
+    assert list(project.root.iterdir()) == []
 
 
 def test_the_hosts_names_stay_closed(project, name):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _USUAL_PATH, _PATH_MAX = 256, 4096
 _MOST_MEMORIES = 64
 _OWN_DESCRIPTORS = (b"/proc/self/fd", b"/proc/thread-self/fd", b"/dev/fd")
+_STREAMS = {b"/dev/stdin": 0, b"/dev/stdout": 1, b"/dev/stderr": 2}
 # The memory of the running call's threads, by their numbers.
 _memories: dict[int, int] = {}
 
@@ -135,12 +136,16 @@ def open_descriptor(notice: Notice, fd: int) -> int:
     return _confirmed(notice, handle)
 
 
+def descriptor_named(path: bytes) -> int | None:
+    folder, _, name = path.rpartition(b"/")
+    return int(name) if folder in _OWN_DESCRIPTORS and name.isdigit() else _STREAMS.get(path)
+
+
 def open_path(notice: Notice, dir_fd: int, path: bytes, follow: bool = True) -> int:
     """An O_PATH handle on what `path` names for the tool."""
-    folder, _, name = path.rpartition(b"/")
-    if follow and folder in _OWN_DESCRIPTORS and name.isdigit():
+    if follow and (fd := descriptor_named(path)) is not None:
         # glibc names descriptors this way. Resolved here, the path would name the warden's.
-        return open_descriptor(notice, int(name))
+        return open_descriptor(notice, fd)
     flags = os.O_PATH if follow else os.O_PATH | os.O_NOFOLLOW
     if path[:1] == b"/":
         return open_resolved(path, flags, RESOLVE_NO_MAGICLINKS)

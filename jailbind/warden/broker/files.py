@@ -58,16 +58,17 @@ class Files:
         if not self._plan.every_open:
             return False
         if self._tmp:
-            named = tuple([self._from_listing(self._tmp, path) for path in named])
+            named = tuple([self._tmp.meant_by(notice, path, opens) for path in named])
         for path in named:
             normal = _normal(path) + b"/"
-            if normal.startswith(_TMP):
-                if tmp := self._tmp_for(normal[:-1]):
-                    return tmp.serve(notice, name, named)
-            elif opens and normal.startswith((b"/proc/", b"/etc/mtab/")):
+            if normal.startswith(_TMP) and (tmp := self._tmp_for(normal[:-1])):
+                return tmp.serve(notice, name, named)
+            if opens and normal.startswith((b"/proc/", b"/etc/mtab/")):
                 return self._open_proc(notice, normal[:-1], flags)
-            elif opens and normal.startswith(_SYSTEM) and path not in self._plain:
-                return self._open_system(notice, path, flags)
+            if opens and normal.startswith(_SYSTEM):
+                return path not in self._plain and self._open_system(notice, path, flags)
+            if self._tmp and self._tmp.is_reached_by(path, follow=opens):
+                return self._tmp.serve(notice, name, named)
         return False
 
     def open_ancestor(self, notice: Notice, flags: int, path: bytes) -> bool:
@@ -88,10 +89,6 @@ class Files:
         caller.hand_over(notice, os.open(self._empty, os.O_RDONLY), flags)
         return True
 
-    def _from_listing(self, tmp: Tmp, path: bytes) -> bytes:
-        """A tool that opens /tmp gets a folder in its place, and may go on from there."""
-        return _TMP + path[len(tmp.listing) + 1 :] if path.startswith(tmp.listing + b"/") else path
-
     def _tmp_for(self, path: bytes) -> Tmp | None:
         if not self._tmp:
             if path.count(b"/") > 2 or not self._sandbox.scratch or self._is_withheld(leftovers.TMP):
@@ -100,7 +97,7 @@ class Files:
                 return None  # A write grant: what is made there is meant to last.
             from jailbind.warden.broker.tmp import Tmp
 
-            self._tmp = Tmp(self._sandbox)
+            self._tmp = Tmp(self._sandbox, self._ruleset)
         if path == leftovers.TMP and not self._ruleset.denies(path, rights.READ_DIR):
             return None
         return self._tmp if self._tmp.concerns(path) else None

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from jailbind.kernel.seccomp import Notice
+    from jailbind.warden.broker.ruleset import Ruleset
     from jailbind.warden.sandbox import Sandbox
 
 TMP = leftovers.TMP
@@ -66,11 +67,12 @@ def _umask_of(notice: Notice) -> Iterator[None]:
 
 
 class Tmp:
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, ruleset: Ruleset) -> None:
         self._sandbox = sandbox
+        self._ruleset = ruleset
         # A handle on each of the call's names, by its path. While it is open, no other file has that inode.
         self._own: dict[bytes, int] = {}
-        self.listing = sandbox.scratch + leftovers.NAMES
+        self._listing = sandbox.scratch + leftovers.NAMES
         # Handles on the FIFOs for whose other end a thread of ours waits.
         self._waiting: set[int] = set()
         self._blanks = Blanks(sandbox.blanks)
@@ -80,6 +82,22 @@ class Tmp:
         end = path.find(b"/", len(TMP) + 1)
         return end < 0 or path[:end] in self._own
 
+    def meant_by(self, notice: Notice, path: bytes, follow: bool) -> bytes:
+        """The path in /tmp that is named by way of the listing or of a descriptor. Any other stays as it is."""
+        if path.startswith(self._listing + b"/"):
+            return TMP + path[len(self._listing) :]
+        if follow and (fd := caller.descriptor_named(path)) is not None:
+            with contextlib.suppress(OSError):
+                if self._is_own(target := os.fsencode(caller.describe(notice, fd))) and os.path.lexists(target):
+                    return target
+        return path
+
+    def is_reached_by(self, path: bytes, follow: bool) -> bool:
+        """Whether a path from elsewhere leads into one of the call's names, through a link."""
+        if not self._own:
+            return False
+        return self._is_own((follow and paths.resolved(path)) or paths.resolved(os.path.dirname(path)))
+
     def _is_own(self, path: bytes) -> bool:
         top = b"/".join(path.split(b"/", 3)[:3])
         try:
@@ -88,7 +106,9 @@ class Tmp:
             return False
 
     def _in_scratch(self, path: bytes) -> bool:
-        return path.startswith(self._sandbox.scratch + b"/")
+        """Or in the copy, where Landlock would let the tool move it."""
+        roots = tuple(root + b"/" for root in (self._sandbox.scratch, self._sandbox.plan.copy) if root)
+        return path.startswith(roots) and not self._ruleset.denies(os.path.dirname(path), rights.WRITE)
 
     def _is_free(self, place: _Place) -> bool:
         if not place.on_top or place.name.startswith(_RESERVED) or os.path.lexists(place.path):
@@ -120,14 +140,14 @@ class Tmp:
         os.close(self._own.pop(place.path))
         self._sandbox.writable.remove(place.path)
         self._sandbox.private.remove(place.path)
-        os.unlink(self.listing + b"/" + place.name)
+        os.unlink(self._listing + b"/" + place.name)
 
     def _claim(self, place: _Place) -> None:
         self._own[place.path] = os.open(place.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=place.folder)
         self._sandbox.writable.append(place.path)
         self._sandbox.private.append(place.path)
-        os.makedirs(self.listing, exist_ok=True)
-        os.symlink(place.path, self.listing + b"/" + place.name)
+        os.makedirs(self._listing, exist_ok=True)
+        os.symlink(place.path, self._listing + b"/" + place.name)
 
     def serve(self, notice: Notice, name: str, named: tuple[bytes, ...]) -> bool:
         try:
@@ -153,8 +173,8 @@ class Tmp:
                 return os.open(self._sandbox.scratch, flags, mode)
             if real == TMP and not flags & os.O_ACCMODE:
                 # In its place, a folder with a link to each of the call's names.
-                os.makedirs(self.listing, exist_ok=True)
-                return os.open(self.listing, os.O_RDONLY)
+                os.makedirs(self._listing, exist_ok=True)
+                return os.open(self._listing, os.O_RDONLY)
             if not self._is_own(real):
                 raise _Declined
             if stat.S_ISFIFO(os.fstat(handle).st_mode) and not flags & os.O_NONBLOCK:
@@ -207,7 +227,7 @@ class Tmp:
                     flags = _RENAME_NOREPLACE  # The host may have taken the name since it was found free.
                 checked(libc.syscall(_RENAMEAT2, old.folder, old.name, new.folder, new.name, flags))
         except _Declined:
-            if self._is_own(source) or (os.path.lexists(source) and not source.startswith(TMP + b"/")):
+            if os.path.lexists(source):
                 # As if /tmp were a file system of its own, so that programs fall back on copying.
                 raise caller.failure(errno.EXDEV) from None
             raise
@@ -253,9 +273,9 @@ class Tmp:
                 os.close(os.open(caller.alias(fifo), os.O_RDWR | os.O_NONBLOCK))
         for path, handle in self._own.items():
             if not self._is_own(path):
-                os.unlink(self.listing + path[len(TMP) :])  # Another program has put its own file there.
+                os.unlink(self._listing + path[len(TMP) :])  # Another program has put its own file there.
             os.close(handle)
-        return leftovers.remove_names(self.listing)
+        return leftovers.remove_names(self._listing)
 
 
 def _handle_on(path: bytes, follow: bool = True) -> int:
