@@ -8,7 +8,6 @@ import os
 from jailbind.kernel import rights
 from jailbind.warden.broker import caller, files, metadata, paths, proc, redirects, targets
 from jailbind.warden.broker.ruleset import Ruleset
-from jailbind.warden.trace.denials import Denials
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,9 +22,8 @@ if TYPE_CHECKING:
     from jailbind.warden.broker.watches import Watches
     from jailbind.warden.proxy_link import ProxyLink
     from jailbind.warden.sandbox import Sandbox
-    from jailbind.warden.trace.tracer import Tracer
+    from jailbind.warden.trace.witness import Witness
 
-_MOST_PROGRAMS = 4096
 # Each program makes some thirty opens of these as it starts. Every jail may read them, so there is nothing to serve.
 _LIBC_DATA, _AS_LIBC_READS = (b"/usr/lib/locale/", b"/etc/ld.so.cache"), os.O_RDONLY | os.O_CLOEXEC
 
@@ -44,7 +42,7 @@ def _meets(args: tuple[int, ...], conditions: tuple[Condition, ...]) -> bool:
 class Broker:
     """Each door is imported and made when a call first uses it. Most calls use none."""
 
-    def __init__(self, sandbox: Sandbox, job: Job, spares: set[int]) -> None:
+    def __init__(self, sandbox: Sandbox, job: Job, spares: set[int], witness: Witness) -> None:
         self.left_in_tmp = 0
         self._spares = spares
         self._sandbox = sandbox
@@ -52,18 +50,12 @@ class Broker:
         self._filter = sandbox.plan.filter
         self._ruleset = Ruleset(sandbox)
         self._files = files.Files(sandbox, self._ruleset, spares)
-        self._denials = Denials(sandbox, self._ruleset)
-        self._denied: dict[str, int] = {}
-        self._programs: dict[bytes, None] | None = {sandbox.plan.program: None}
+        self._witness = witness
+        self._tracer = witness.tracer
         self._sockets: Sockets | None = None
         self._proxy: ProxyLink | None = None
         self._segments: Segments | None = None
         self._watches: Watches | None = None
-        self._tracer: Tracer | None = None
-        if sandbox.plan.trace is not None:
-            from jailbind.warden.trace.tracer import Tracer
-
-            self._tracer = Tracer(sandbox, self._ruleset)
 
     def decide(self, notice: Notice) -> None:
         name = self._filter.names.get(notice.number)
@@ -86,14 +78,11 @@ class Broker:
             else:
                 raise caller.Denied
         except caller.Denied:
-            self._denied[name] = self._denied.get(name, 0) + 1
-            self._denials.syscall(notice, name)
-            if self._tracer:
-                self._tracer.denied(notice, name)
+            self._witness.denied(notice, name)
             notice.answer(errno.EPERM)
         except caller.Unreachable as refusal:
             self.loopback().ledger.add(refusal.destination, allowed=False)
-            self._denials.note(notice, "connection", refusal.destination)
+            self._witness.denials.note(notice, "connection", refusal.destination)
             notice.answer(refusal.code, 0 if refusal.code else refusal.sent)
         except OSError as error:
             notice.answer(error.errno or errno.EIO)
@@ -108,8 +97,7 @@ class Broker:
         try:
             named = paths.named(notice, name)
         except caller.Denied:
-            if self._tracer:
-                self._tracer.lost(notice, "paths")
+            self._witness.missed_paths(notice)
         except OSError:
             pass  # The kernel will say what is wrong with it.
         else:
@@ -118,9 +106,7 @@ class Broker:
                 return
             if not granted and self._files.serve(notice, name, flags, named):
                 return
-            self._denials.tried(notice, name, flags, named)
-            if self._tracer:
-                self._tracer.tried(notice, name, flags, named)
+            self._witness.tried(notice, name, flags, named)
             if flags & os.O_DIRECTORY and name.startswith("open") and self._files.open_ancestor(notice, flags, *named):
                 return
         notice.proceed()  # Landlock decides.
@@ -134,19 +120,11 @@ class Broker:
     def _exec(self, notice: Notice, name: str) -> None:
         try:
             path = caller.read_string(notice, 0 if name == "execve" else 1)
-            if not path and name == "execveat":
-                path = os.fsencode(caller.describe(notice, notice.int32(0)))
-            if self._programs is not None:
-                self._programs[path] = None
-            if name == "execve":
-                if not self._files.prepare_exec(path := paths.absolute(notice, path)):
-                    self._denials.path(notice, path, "execute")
-                self._denials.tried(notice, name, 0, (path,))
         except caller.Denied:
-            self._programs = None  # A partial list would pass for a whole one.
-        if self._programs and len(self._programs) > _MOST_PROGRAMS:
-            self._programs = None
-        self._denials.forget(notice.tid)
+            path = None
+        if path and name == "execve" and not self._files.prepare_exec(notice, path):
+            self._witness.denials.path(notice, path, "execute")
+        self._witness.executes(notice, name, path)
         caller.forget_memories()
         notice.proceed()  # Landlock decides what can be executed.
 
@@ -204,10 +182,10 @@ class Broker:
         try:
             self._watches.add(notice)
         except Unwatchable as refusal:
-            self._denials.path(notice, refusal.args[0], "watch")
+            self._witness.denials.path(notice, refusal.args[0], "watch")
             notice.answer(errno.EACCES)
 
-    def observed(self, failed: bool = True) -> dict[str, Any]:
+    def observed(self, failed: bool = True, ended: bool = False) -> dict[str, Any]:
         """What has been observed so far. Without a listener, nothing was."""
         if not self._filter.listener:
             return {}
@@ -215,11 +193,9 @@ class Broker:
             self._proxy.hear()
         loopback = self._sockets and self._sockets.loopback
         return {
-            "denied_syscalls": self._denied,
-            "programs": self._programs and [os.fsdecode(path) for path in self._programs],
             "destinations": loopback.ledger.entries() if loopback else [],
             "listening": loopback.doors if loopback else [],
-            "denials": self._denials.rows(failed),
+            **self._witness.observed(failed, ended),
         }
 
     def close(self, failed: bool) -> dict[str, Any]:
@@ -229,10 +205,7 @@ class Broker:
         self._proxy = None
         caller.forget_memories()
         self.left_in_tmp = self._files.close()
-        seen = self.observed(failed)
-        if self._tracer:
-            seen.update(self._tracer.close())
-        return seen
+        return self.observed(failed, ended=True)
 
 
 _DOORS: dict[str, Callable[[Broker, Notice, str], None]] = {

@@ -140,9 +140,9 @@ class Files:
             return False
         return bool((tmp := self._tmp_for(normal)) and tmp.bind(notice, sock, path))
 
-    def prepare_exec(self, path: bytes) -> bool:
+    def prepare_exec(self, notice: Notice, path: bytes) -> bool:
         """False if the program is one in /tmp that cannot be made to run."""
-        return not self._tmp or self._tmp.prepare_exec(path)
+        return not self._tmp or self._tmp.prepare_exec(paths.absolute(notice, path))
 
     def close(self) -> int:
         """Returns the bytes that the call had left in /tmp."""
