@@ -31,6 +31,7 @@ from jailbind.warden import reaping
 from jailbind.warden.broker.dispatch import Broker
 from jailbind.warden.handover import Handover
 from jailbind.warden.signals import Signals
+from jailbind.warden.trace.witness import Witness
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -63,7 +64,7 @@ class Call:
         self.sandbox = sandbox
         self.plan = sandbox.plan
         self.job = job
-        self.broker = Broker(sandbox, job, warden.spares)
+        self.broker = Broker(sandbox, job, warden.spares, Witness(sandbox))
         self.signals = Signals(self.plan.filter)
         self.launched = False
         self._reaper = reaping.Reaper()
