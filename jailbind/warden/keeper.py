@@ -8,6 +8,7 @@ import os
 import resource
 import select
 import sys
+from typing import TYPE_CHECKING
 
 from jailbind.fs import folders
 from jailbind.kernel import calls, libc
@@ -17,12 +18,12 @@ from jailbind.warden.broker import leftovers
 from jailbind.warden.host import probe
 from jailbind.warden.serve import Warden
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.warden.watch import Sampler
 
 _AGENT_LINK = 3
-_PREFIX = "jailbind-"
+# Short, because tools make Unix sockets deep in scratch, and a socket's path has at most 107 bytes.
+_PREFIX, _LETTERS, _NAME_LENGTH = "jb-", "0123456789abcdefghijklmnopqrstuv", 5
 
 
 class _Ward:
@@ -132,8 +133,13 @@ class Keeper:
 
 def _claim_folder(temp: str) -> str:
     """Make this pool's folder, locked for as long as the keeper or one of its wardens lives."""
-    folder = f"{temp}/{_PREFIX}{os.urandom(4).hex()}"
-    os.mkdir(folder, 0o700)
+    while True:
+        folder = f"{temp}/{_PREFIX}" + "".join(_LETTERS[byte % len(_LETTERS)] for byte in os.urandom(_NAME_LENGTH))
+        try:
+            os.mkdir(folder, 0o700)
+            break
+        except FileExistsError:
+            continue
     _try_lock(folder)
     # Marked only once locked, so that another keeper's sweep cannot take it in between.
     os.chmod(folder, 0o1700)
@@ -143,7 +149,8 @@ def _claim_folder(temp: str) -> str:
 def _sweep(temp: str) -> None:
     """Remove the folders of pools whose processes were all killed at once."""
     for name in os.listdir(temp):
-        if name.startswith(_PREFIX) and (lock := _try_lock(f"{temp}/{name}")) is not None:
+        is_ours = name.startswith(_PREFIX) and len(name) == len(_PREFIX) + _NAME_LENGTH
+        if is_ours and (lock := _try_lock(f"{temp}/{name}")) is not None:
             status = os.fstat(lock)
             if status.st_uid == os.geteuid() and status.st_mode & 0o7777 == 0o1700:
                 folders.remove(f"{temp}/{name}")

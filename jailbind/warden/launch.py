@@ -7,14 +7,22 @@ import _thread
 import errno
 import mmap
 import os
+import resource
 import select
 from _queue import SimpleQueue
-from collections.abc import Callable
 
 from jailbind.kernel import calls, landlock, libc, seccomp, spawn
 from jailbind.protocol import Link, Listener, Plan
 
 _ONE = (1).to_bytes(8, "little")
+
+# Which limit, then its soft and hard values.
+Rlimit = tuple[int, tuple[int, int]]
+
+
+def set_limits(pid: int, limits: list[Rlimit]) -> None:
+    for kind, values in limits:
+        resource.prlimit(pid, kind, values)
 
 
 class FilterThread:
@@ -74,11 +82,11 @@ class FilterThread:
 class ForkedChild:
     """The launch that works wherever Python does. It is made only when its tool may run, and takes 3 ms or so."""
 
-    def __init__(self, plan: Plan, stdio: tuple[int, int, int], ruleset: int, set_limits: Callable[[int], None]):
+    def __init__(self, plan: Plan, stdio: tuple[int, int, int], ruleset: int, limits: list[Rlimit]) -> None:
         self.pid = 0
         # -1 under a filter that has none.
         self.listener = -1
-        self._plan, self._stdio, self._ruleset, self._set_limits = plan, stdio, ruleset, set_limits
+        self._plan, self._stdio, self._ruleset, self._limits = plan, stdio, ruleset, limits
         # Shared until the exec, so that a tool cannot pass off its own failure as ours.
         self._error = mmap.mmap(-1, 1)
 
@@ -96,7 +104,7 @@ class ForkedChild:
             link.close()
         if self.listener >= 0:
             seccomp.wake_in_step(self.listener)
-            self._set_limits(self.pid)
+            set_limits(self.pid, self._limits)
 
     def _become_tool(self, argv: list[bytes], env: list[bytes], link: int) -> None:
         try:
@@ -113,7 +121,7 @@ class ForkedChild:
             if self._plan.filter.listener:
                 self._load_and_send_listener(Link(link))
             else:
-                self._set_limits(0)
+                set_limits(0, self._limits)
                 seccomp.load(self._plan.filter.bpf)
             os.execve(self._plan.program, argv, variables)
         except BaseException as error:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import _thread
+import functools
 import os
 import resource
 import select
 import stat
+import time
+from typing import TYPE_CHECKING
 
 from jailbind.fs import folders
 from jailbind.kernel import calls, landlock, libc, memfd, procfs, ptrace, rights
@@ -14,10 +17,9 @@ from jailbind.kernel.libc import RESOLVE_NO_SYMLINKS, open_resolved
 from jailbind.kernel.spawn import Child, strings
 from jailbind.warden import reaping
 from jailbind.warden.broker import blanks
-from jailbind.warden.launch import FilterThread, ForkedChild
+from jailbind.warden.launch import FilterThread, ForkedChild, Rlimit, set_limits
 from jailbind.warden.output import Capture
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Mapping
 
@@ -51,12 +53,16 @@ def most_threads(limits: Mapping[str, int]) -> int:
     return max(limits["processes"] * _THREADS_PER_PROCESS, 1024)
 
 
-def _capped(kind: int, soft: int, hard: int) -> tuple[int, tuple[int, int]]:
+@functools.lru_cache(1)
+def _tasks_at(second: int) -> int:
+    return procfs.task_count()
+
+
+def _capped(kind: int, soft: int, hard: int) -> Rlimit:
     ceiling = resource.getrlimit(kind)[1]
-    return kind, (soft, hard) if ceiling == resource.RLIM_INFINITY else (
-        min(soft, ceiling),
-        min(hard, ceiling),
-    )
+    if ceiling != resource.RLIM_INFINITY:
+        soft, hard = min(soft, ceiling), min(hard, ceiling)
+    return kind, (soft, hard)
 
 
 def _pour(sink: int, content: bytes) -> None:
@@ -85,9 +91,6 @@ class Blueprint:
         # A service may live all day. The second's grace lets SIGXCPU arrive before SIGKILL.
         if plan.timeout:
             self.rlimits.append(_capped(resource.RLIMIT_CPU, limits["cpu_seconds"], limits["cpu_seconds"] + 1))
-        # This rlimit counts all of the user's threads, so it is only a backstop for the keeper's samples.
-        tasks = procfs.task_count() + most_threads(limits)
-        self.rlimits.append(_capped(resource.RLIMIT_NPROC, tasks, tasks))
 
     def fill(self, ruleset: int) -> None:
         for fd, granted in self._opened or ():
@@ -144,7 +147,6 @@ class Sandbox:
             self._child = Child(self._stdio, self.ruleset, plan.cwd, plan.program)
             thread.start(self._child)
             self._adopt(self._child.pid)
-            self._set_limits(self.pid)
 
     def take_over(self, passed: dict[str, int]) -> None:
         self.passed.update(passed)
@@ -159,9 +161,11 @@ class Sandbox:
         self.exited = self._own(calls.pidfd_open(pid))
         self.poller.register(self.exited, select.POLLIN)
 
-    def _set_limits(self, pid: int) -> None:
-        for kind, values in self.rlimits:
-            resource.prlimit(pid, kind, values)
+    def _limits(self) -> list[Rlimit]:
+        # The last counts all of the user's threads, so it is only a backstop for the keeper's samples. It is set
+        # when the call comes, since the user may have started many while this sandbox waited.
+        tasks = _tasks_at(int(time.monotonic())) + most_threads(self.plan.limits)
+        return [*self.rlimits, _capped(resource.RLIMIT_NPROC, tasks, tasks)]
 
     def open_input(self, content: bytes, later: bool) -> None:
         """Make stdin a file with this content; or a pipe, for `give_input` to fill later."""
@@ -186,13 +190,14 @@ class Sandbox:
     def release(self, argv: list[bytes]) -> None:
         """Let the waiting process confine itself. Its filter then holds it at the exec."""
         assert isinstance(self._child, Child)
+        set_limits(self.pid, self._limits())
         self._child.release(argv, self._envp)
 
     def fork(self, argv: list[bytes]) -> None:
         """Without a waiting process. A filter with no listener lets the tool run at once."""
         nothing, stdout, stderr = self._stdio
         stdio = self.passed.get("stdin", nothing), self.passed.get("stdout", stdout), stderr
-        self._child = child = ForkedChild(self.plan, stdio, self.ruleset, self._set_limits)
+        self._child = child = ForkedChild(self.plan, stdio, self.ruleset, self._limits())
         try:
             child.start(argv, self.env)
         finally:

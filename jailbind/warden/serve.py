@@ -5,6 +5,7 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import os
 import select
+from typing import TYPE_CHECKING
 
 from jailbind.kernel import calls, libc
 from jailbind.protocol import Exceeded, Observation, Report, Request
@@ -13,7 +14,6 @@ from jailbind.warden.call import Call
 from jailbind.warden.launch import FilterThread
 from jailbind.warden.sandbox import Blueprint, Sandbox
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.protocol import Filter, Host, Link
 

@@ -1,6 +1,6 @@
-"""Mixed calls from 16 threads, with wardens and the agent killed at random. Nothing may be left, or lost.
+"""Mixed calls from 16 threads, in the workspace and in a draft, with wardens and the agent killed at random.
 
-Usage: soak.py [--calls 10000] [--seed 1]
+Nothing may be left, or lost. Usage: soak.py [--calls 10000] [--seed 1]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -37,6 +38,7 @@ class Soak:
         for name in ("work/.env", "work/src/copied.txt"):
             (base / name).write_text("dummy\n")
         (base / "policy.toml").write_text(POLICY)
+        (base / "work/doubling.py").write_text("def double(text):\n    return text * 2\n")
         self.answers.touch()
 
     def answered(self):
@@ -58,14 +60,14 @@ class Soak:
         script = Path(__file__).with_name("soak_agent.py")
         command = [sys.executable, script, self.base, str(calls), str(self.chance.random())]
         with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as agent:
-            run, began = agent.stdout.readline().strip(), time.monotonic()
+            runs, began = agent.stdout.readline().split(), time.monotonic()
             while agent.poll() is None:
                 time.sleep(self.chance.uniform(0, 0.2))
                 self._kill_a_warden(agent)
                 if time.monotonic() - began > lifetime:
                     agent.kill()
                     self.kills["agents"] += 1
-                    self.killed_runs.add(run)
+                    self.killed_runs.update(runs)
                     return
             if agent.returncode:
                 sys.exit(f"the agent ended with {agent.returncode}")
@@ -78,7 +80,10 @@ class Soak:
             self.problems.append(f"a process is left: {process.cmdline()}")
             process.kill()
         self.problems += [f"scratch is left: {path}" for path in (self.base / "tmp").iterdir()]
-        self.problems += [f"a copy is left: {path}" for path in (self.base / "cache").rglob("copied.txt")]
+        self.problems += [f"the draft reached the workspace: {path}" for path in (self.base / "work").glob("*.txt")]
+        # Copies are kept for later calls: for each of the two binders, at most one for each call that runs at once.
+        if (copies := len(list((self.base / "cache").rglob("copied.txt")))) > 2 * THREADS:
+            self.problems.append(f"{copies} copies are left")
 
     def check_receipts(self):
         raw = self.log.read_bytes().splitlines()
@@ -88,15 +93,19 @@ class Soak:
         calls = collections.defaultdict(list)
         for line in lines:
             calls[line["run"], line["call"]].append(line["event"])
-        for answer in map(json.loads, self.answers.read_bytes().splitlines()):
+        answers = [json.loads(line) for line in self.answers.read_bytes().splitlines()]
+        for intent in {answer["intent"] for answer in answers}:
+            if (right := statistics.mean(answer["right"] for answer in answers if answer["intent"] == intent)) < 0.5:
+                self.problems.append(f"only {right:.0%} of the calls of {intent} worked")
+        for answer in answers:
             if calls[answer["run"], answer["call"]] not in (["refused"], ["started", "finished"]):
                 self.problems.append(f"a call that was answered lacks a receipt: {answer}")
             if not answer["as_expected"]:
                 self.problems.append(f"a call came to something else: {answer}")
         unfinished = collections.Counter(run for (run, _), events in calls.items() if events == ["started"])
-        if unfinished.keys() - self.killed_runs or max(unfinished.values(), default=0) > THREADS:
+        if unfinished.keys() - self.killed_runs or max(unfinished.values(), default=0) > THREADS + 1:
             self.problems.append(f"calls never finished: {unfinished}")
-        marks = {line["argv"][-1] for line in lines if line["event"] == "started"}
+        marks = {line["argv"][-1] for line in lines if line["event"] == "started" and line["argv"]}
         self.problems += [f"{name} ran with no receipt" for name in set(os.listdir(self.base / "work/out")) - marks]
         ends = collections.Counter(line.get("outcome") or line.get("error") for line in lines)
         print(f"{len(lines)} receipts; {unfinished.total()} calls were cut short with their agent")

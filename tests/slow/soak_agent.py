@@ -1,6 +1,7 @@
 """The agent of soak.py. It notes each answer that it gets, for comparison with the receipts."""
 
 import faulthandler
+import gc
 import json
 import os
 import random
@@ -11,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from jailbind import Binder
-from jailbind.planning.prepared import Cancel
+from jailbind import Binder, Cancel
+from jailbind.kernel import procfs
 
 THREADS = 16
 TALK = """
@@ -20,6 +21,20 @@ import socket
 server = socket.create_server(("127.0.0.1", 0))
 socket.create_connection(server.getsockname()).send(b"hello")
 print(server.accept()[0].recv(5).decode())
+"""
+SERVE = """
+import socket
+server = socket.create_server(("127.0.0.1", 6399))
+while True:
+    with server.accept()[0] as client:
+        client.send(b"served")
+"""
+ASK = 'import socket; print(socket.create_connection(("localhost", 6399)).recv(6).decode())'
+OTHERS = f"""
+tools.builtin_read = {{ id = 30, builtin = "read" }}
+tools.write = {{ id = 31, builtin = "write" }}
+tools.double = {{ id = 32, profile = "python", function = "doubling:double", args.text.type = "string" }}
+services.db = {{ argv = {json.dumps(["python", "-ISc", SERVE])}, profile = "python", port = 6399 }}
 """
 PROFILES = """
 [profiles.copy]
@@ -51,6 +66,8 @@ TOOLS = {
     "orphan": (10, "process", shell("setsid sleep 300 & echo a"), "", "exited", "a\n"),
     "copy": (6, "copy", shell("echo b > src/new; cat src/*"), "", "exited", "dummy\nb\n"),
     "talk": (3, "python", ["python", "-I", "-S", "-c", TALK], "", "exited", "hello\n"),
+    "ask": (3, "python", ["python", "-ISc", ASK], 'uses = ["db"]', "exited", "served\n"),
+    "show": (0, "copy", ["cat", "{path}"], 'args.path = { type = "path", access = "read" }', "exited", None),
     "timeout": (3, "process", shell("sleep 300 & sleep 300"), "timeout = 0.05", "timeout", ""),
     "cancel": (3, "process", shell("sleep 300 & sleep 300"), "", "cancelled", ""),
     "limit": (2, "few", shell("sleep 300 | sleep 300 | sleep 300"), "", "limit", ""),
@@ -63,40 +80,68 @@ TOOLS = {
         "",
     ),
 }
-POLICY = f"version = 1\n{PROFILES}" + "".join(
+POLICY = f"version = 1\n{OTHERS}{PROFILES}" + "".join(
     f'[tools.{intent}]\nid = {number}\ndescription = "A call."\nprofile = "{profile}"\nargv = {json.dumps(argv)}\n'
     f"{keys}\n{'' if 'timeout' in keys else 'timeout = 120'}\n"
     for number, (intent, (_, profile, argv, keys, _, _)) in enumerate(TOOLS.items(), 1)
 )
 
 
-def call(binder, answers, intent):
-    arguments = {"read": {"path": "src/copied.txt"}, "mark": {"name": os.urandom(8).hex()}}.get(intent)
+def call(binder, answers, intent, arguments, expected):
+    """Returns whether the call came to what was expected. A call whose warden was killed may come to nothing."""
     cancel = Cancel()
     if intent == "cancel":
         threading.Timer(random.uniform(0, 0.05), cancel.cancel).start()
     result = binder.dispatch(intent, arguments, cancel=cancel)
     found = result.outcome or result.error, result.stdout
-    expected = TOOLS[intent][4:] if intent in TOOLS else ("unknown_intent", "")
+    is_right = result.ok if expected is None else found == expected
+    # The service's warden can be killed too, and its users then fail.
+    is_lost = found[0] == "lost" or (intent == "ask" and found[1].strip() == "")
     answer = {"run": result.receipt["run"], "call": result.receipt["call"], "intent": intent}
-    answer |= {"as_expected": found in (expected, ("lost", "")), "found": [*found, result.detail, result.stderr]}
+    answer |= {"as_expected": is_right or is_lost, "right": is_right, "found": [*found, result.detail, result.stderr]}
     os.write(answers, json.dumps(answer).encode() + b"\n")
+    return is_right
+
+
+def step(direct, drafting, answers, intent):
+    word = os.urandom(8).hex()
+    if intent == "draft":
+        # Few names, so that the draft stays small; each is one thread's, so that no other changes it meanwhile.
+        path = {"path": f"{threading.current_thread().name}.txt"}
+        if call(drafting, answers, "write", {**path, "content": word}, None):
+            call(drafting, answers, random.choice(["builtin_read", "show"]), path, ("exited", word))
+    elif intent == "double":
+        call(direct, answers, intent, {"text": word}, ("exited", f'"{word * 2}"\n'))
+    elif intent == "builtin_read":
+        call(direct, answers, intent, {"path": "src/copied.txt"}, ("exited", "dummy\n"))
+    else:
+        arguments = {"read": {"path": "src/copied.txt"}, "mark": {"name": word}}.get(intent)
+        call(direct, answers, intent, arguments, TOOLS[intent][4:] if intent in TOOLS else ("unknown_intent", ""))
+
+
+def descriptors():
+    return sorted(procfs.descriptors(os.getpid()).values())
 
 
 def main(base, calls, seed):
     faulthandler.dump_traceback_later(1800, exit=True)
-    shares = [tool[0] for tool in TOOLS.values()]
-    intents = random.Random(seed).choices([*TOOLS, "unknown"], [*shares, 5], k=calls)
+    shares = {intent: tool[0] for intent, tool in TOOLS.items()}
+    shares |= {"unknown": 5, "builtin_read": 20, "double": 4, "draft": 5}
+    intents = random.Random(seed).choices([*shares], shares.values(), k=calls)
     answers = os.open(base / "answers.jsonl", os.O_WRONLY | os.O_APPEND)
-    before = psutil.Process().num_fds()
-    with Binder(base / "work", base / "policy.toml", base / "receipts.jsonl") as binder:
-        print(binder.dispatch("unknown").receipt["run"], flush=True)
+    before = descriptors()
+    places = base / "work", base / "policy.toml", base / "receipts.jsonl"
+    with Binder(*places) as direct, Binder(*places, draft="soak") as drafting:
+        print(*(binder.dispatch("unknown").receipt["run"] for binder in (direct, drafting)), flush=True)
         with ThreadPoolExecutor(THREADS) as threads:
-            list(threads.map(lambda intent: call(binder, answers, intent), intents))
+            list(threads.map(lambda intent: step(direct, drafting, answers, intent), intents))
         for keeper in psutil.Process().children():
             # Three for each warden, of which there can be one in use and one idle for each thread.
-            assert keeper.num_fds() <= 10 + 3 * 2 * THREADS, "the keeper leaks descriptors"
-    assert psutil.Process().num_fds() == before, "the agent leaks descriptors"
+            assert keeper.num_fds() <= 16 + 3 * 2 * THREADS, "the keeper leaks descriptors"
+    # A draft keeps its list open for as long as it can be asked about it.
+    direct = drafting = None
+    gc.collect()
+    assert descriptors() == before, f"the agent leaks descriptors: {descriptors()}"
 
 
 if __name__ == "__main__":
