@@ -10,7 +10,7 @@ from jailbind.receipts.events import Started
 
 _PROCESS_FOLDER = re.compile(r"^/proc/[0-9]+(/task/[0-9]+)?(?=/|$)")
 # Each call's scratch has a random name, as have the folders that compilers and test runners make in it.
-_SCRATCH = re.compile(r"^/(.*/)?jailbind-[0-9a-f]{8}/[^/]+(/.*(?=/))?")
+_SCRATCH = re.compile(r"^/(.*/)?(?:jailbind-[0-9a-f]{8}|jb-[0-9a-v]{5})/[^/]+(/.*(?=/))?")
 
 
 class Fact(NamedTuple):

@@ -23,7 +23,7 @@ def test_times_pids_counts_order_and_locations_are_ignored(run, other, receipts)
     run.refuse()
     other.refuse()
     other.refuse()
-    work(other, "/b/c", 200, "/var/tmp/jailbind-99887766/2-f/go-build22")
+    work(other, "/b/c", 200, "/var/tmp/jb-9uv76/2-f/go-build22")
     assert receipts("diff", run.log.path, other.log.path) == (0, "no difference\n", "")
 
 
