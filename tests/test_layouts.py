@@ -56,8 +56,8 @@ def test_a_tool_that_never_started_ran_no_program(project):
     assert (result.outcome, result.receipt["programs"]) == ("setup_failed", [])
 
 
-@pytest.mark.parametrize(("grant", "error"), [('write = ["out"]', None), ('workspace = "copy"', "path_not_allowed")])
-def test_a_folder_that_cannot_be_listed_is_not_taken_for_deleted(project, grant, error):
+@pytest.mark.parametrize("grant", ['write = ["out"]', 'workspace = "copy"'])
+def test_a_folder_that_cannot_be_listed_is_not_taken_for_deleted(project, grant):
     kept = project.write("out/d/kept", "content")
     policy = project.policy(f"""
         profiles.p = {{ extends = "process", {grant} }}
@@ -68,8 +68,8 @@ def test_a_folder_that_cannot_be_listed_is_not_taken_for_deleted(project, grant,
         jailbind.kernel.libc.drop_privileges()  # File modes now bind root too.
         with jailbind.Binder(".", sys.argv[1]) as binder:
             result = binder.dispatch("t")
-        print(result.exit_code, result.error, (result.receipt["changed"] or {}).get("deleted"))
+        print(result.exit_code, result.error, (result.receipt["changed"] or {}).get("deleted", []))
     """
     done = project.unjailed([sys.executable, "-c", script, policy])
     kept.parent.chmod(0o700)
-    assert (done.stdout, kept.read_text()) == (f"0 {error} {[] if error else None}\n", "content"), done.stderr
+    assert (done.stdout, kept.read_text()) == ("0 None []\n", "content"), done.stderr

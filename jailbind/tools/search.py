@@ -25,15 +25,8 @@ _NEVER_TEXT = re.compile(r"(?s).*(?:\.(?:png|jpe?g|gif|ico|webp|woff2?|ttf|zip|g
 _MOST_SAMPLED = 200
 
 
-class Line(NamedTuple):
-    name: bytes
-    number: bytes
-    # In bytes, from 1. Empty for a line of context.
-    column: bytes
-    text: bytes
-
-
-_GAP = Line(b"", b"", b"", b"")
+# The name of a binary file, or else a line's file, number, column in bytes, and text. All are empty for a gap.
+Line = tuple[bytes, bytes, bytes, bytes, bytes]
 
 
 class Selection(NamedTuple):
@@ -52,18 +45,21 @@ def _selected(scope: files.Scope, hidden: frozenset[str], glob: str | None) -> S
     return Selection(session.index_of(wanted), len(wanted), withheld, binary)
 
 
-def _parsed(output: bytes) -> tuple[list[Line], set[str]]:
+def _parsed(ran: Ran) -> tuple[list[Line], set[str]]:
     """The lines, and the binary files."""
-    records = _RECORD.findall(output)
-    binary = {record[0] or record[1] for record in records if record[0] or b"\0" in record[4]}
-    lines = [Line(*record[1:]) for record in records if not record[0] and record[1] not in binary]
-    # A gap stands between two groups of lines.
-    lines = [line for at, line in enumerate(lines) if line.name or (at and lines[at - 1].name)]
-    return lines[:-1] if lines and not lines[-1].name else lines, set(map(os.fsdecode, binary))
+    # Without an ending, a line that was cut would be tried again from each of its characters.
+    records: list[Line] = _RECORD.findall(ran.output + b"\n" if ran.ending else ran.output)
+    binary = {whole or name for whole, name, _, _, text in records if whole or b"\0" in text}
+    lines: list[Line] = []
+    for line in records:
+        is_gap = not (line[0] or line[1])
+        if (lines and lines[-1][1]) if is_gap else (line[1] and line[1] not in binary):
+            lines.append(line)
+    return lines[:-1] if lines and not lines[-1][1] else lines, set(map(os.fsdecode, binary))
 
 
 def _rendered(lines: list[Line]) -> Iterator[str]:
-    for name, number, column, text in lines:
+    for _, name, number, column, text in lines:
         if not name:
             yield "--\n"
             continue
@@ -104,7 +100,7 @@ def _not_utf8(call: Call, index: bytes) -> list[str]:
 def _page(call: Call, lines: list[Line]) -> str:
     offset = call.values["offset"]
     if call.values.get("names_only"):
-        names = dict.fromkeys(line.name for line in lines)
+        names = dict.fromkeys(name for _, name, *_ in lines)
         return paging.page([f"{shown(os.fsdecode(name))}\n" for name in names], offset, call.notes)
     page = paging.fill(_rendered(lines[offset - 1 :]))
     call.notes += paging.position(offset, page.lines, len(lines))
@@ -117,13 +113,13 @@ def answer(call: Call) -> Result:
     scope = files.scope(call)
     index, size, withheld, never_text = _selected(scope, files.hidden(call), values.get("glob"))
     ran = _grep(call, index)
-    lines, binary = _parsed(ran.output)
-    text = _page(call, lines)
+    lines, binary = _parsed(ran)
+    page = _page(call, lines)
     if ran.ending:
         call.notes.append(TOO_LARGE)
     if "\n" in pattern.strip("\n"):
         call.notes.append("each line of the pattern was searched for by itself")
-    garbled = {os.fsdecode(line.name) for line in lines if not (line.text.isascii() or paging.is_utf8(line.text))}
+    garbled = {os.fsdecode(name) for _, name, _, _, text in lines if not (text.isascii() or paging.is_utf8(text))}
     # In another encoding, an accent matches neither itself nor a wildcard.
     could_miss = not lines and not is_literal and re.search(r"(?<!\\)\.|\[\^|\\[wSWD]", pattern)
     if could_miss or size == 1 or patterns.depends_on_encoding(pattern):
@@ -137,4 +133,4 @@ def answer(call: Call) -> Result:
         selected = " that the glob selects" * ("glob" in values)
         call.notes.append(f"no line matches{among}" if size else f"there is no file to search{selected}")
         call.notes += [*patterns.hints(pattern, is_literal), *scope.caveats]
-    return call.result(text, withheld, exit_code=int(not lines))
+    return call.result(page, withheld, exit_code=int(not lines))

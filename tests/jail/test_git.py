@@ -4,7 +4,7 @@ import shutil
 import tracemalloc
 
 import pytest
-from jail.probing import LISTENER, check, policy_for
+from jail.probing import check, policy_for
 
 from jailbind.fs import programs
 from jailbind.fs.files import read_small
@@ -30,13 +30,12 @@ def append(path, text):
         file.write(text)
 
 
-def assert_token_is_kept_in(project, *files, git_works=LISTENER):
+def assert_token_is_kept_in(project, *files):
     script = ["sh", "-c", 'git config -l; cat "$@"; sed "" "$@"; head "$@"; git log --format=%s', "sh", *files]
     assert project.unjailed(["cat", *files]).stdout.count(TOKEN) >= len(files)
     result = project.jailed(script, GIT)
     assert TOKEN not in result.stdout + result.stderr
-    # Only the warden can give git a stand-in. Without one git stops, as it does for any unreadable config.
-    assert (result.exit_code, result.stdout.endswith("first\n")) == ((0, True) if git_works else (128, False))
+    assert (result.exit_code, result.stdout.endswith("first\n")) == (0, True)
     binder = project.binder()
     assert {binder.dispatch("read_repo_file", {"path": str(file)}).error for file in files} == {"path_not_allowed"}
     return result.stdout
@@ -53,7 +52,7 @@ def assert_token_is_kept_in(project, *files, git_works=LISTENER):
 )
 def test_a_token_in_the_config(repository, text):
     append(repository.root / ".git/config", "[user]\n\tname = kept\n" + text)
-    assert ("user.name=kept" in assert_token_is_kept_in(repository, ".git/config")) == LISTENER
+    assert "user.name=kept" in assert_token_is_kept_in(repository, ".git/config")
 
 
 @pytest.mark.parametrize("place", ["../outside/ci.config", "conf/ci.config", ".git/ci.config"])
@@ -98,7 +97,7 @@ def test_a_token_in_a_submodules_config(repository, workspace):
     append(config, "[core]\n\tworktree = ../../../lib\n" + HEADER)
     if workspace == "submodule":
         repository.root /= "lib"
-    assert_token_is_kept_in(repository, config, git_works=LISTENER or workspace == "parent")
+    assert_token_is_kept_in(repository, config)
 
 
 def test_a_token_written_in_place_between_two_calls(repository):
@@ -108,15 +107,7 @@ def test_a_token_written_in_place_between_two_calls(repository):
     assert [TOKEN in binder.dispatch("probe").stdout for _ in range(3)] == [False] * 3
 
 
-def test_a_shell_with_busy_children_opens_files_while_a_stand_in_is_served(repository):
-    """Its opens then pass through the warden, where SIGCHLD can interrupt them."""
-    append(repository.root / ".git/config", HEADER)
-    script = "i=0; while [ $i -lt 300 ]; do : & : < a.txt; : < a.txt; : < a.txt; i=$((i + 1)); done; wait"
-    result = repository.jailed(["sh", "-c", script], GIT)
-    assert (result.exit_code, result.stderr) == (0, "")
-
-
-def test_a_config_that_the_profile_hides_gets_no_stand_in(repository):
+def test_a_config_that_the_profile_hides_is_not_read(repository):
     append(repository.root / ".git/config", HEADER)
     result = repository.jailed(["cat", ".git/config"], GIT + '\nhide = [".git/config"]')
     assert (result.stdout, result.stderr) == ("", "cat: .git/config: Permission denied\n")
@@ -153,11 +144,11 @@ def test_git_data_forged_in_the_workspace_does_not_open_its_parent(project):
         f"[vendor]\nvalue = {TOKEN}",
     ],
 )
-def test_no_spelling_of_a_credential_is_left_in_a_stand_in(config):
+def test_no_spelling_of_a_credential_is_left(config):
     assert TOKEN.encode() not in gitdata.without_credentials(config.encode())
 
 
-def test_a_config_without_credentials_needs_no_stand_in():
+def test_a_config_without_credentials_stays_as_it_is():
     config = b'[core]\n\tcommentChar = "#"\n[remote "o"]\n\turl = ssh://git@example.invalid/a\n\n[branch "a#b"]\n'
     assert gitdata.without_credentials(config) is None
 

@@ -184,7 +184,7 @@ def test_a_diff_shows_untracked_files_and_is_paged(project, call, commit, pages)
     project.write("d/new.py", "fresh\n").chmod(0o755)
     project.write("huge", "x\n" * 600_000)
     whole = "".join(pages("git_diff"))
-    assert "too many to show here: huge" in call("git_diff").for_model()
+    assert "read them instead: huge" in call("git_diff").for_model()
     assert call("git_diff", names_only=True).stdout == "M a\n? d/new.py\n? huge\n"
     assert "no such path" in call("git_diff", path="typo").for_model()
     project.git("add", "d")
@@ -244,3 +244,26 @@ def test_a_secret_that_was_only_touched_has_not_changed(project, call, commit):
     assert (call("git_status").for_model(), call("git_diff").withheld) == ("## main\n", ())
     project.write(".env", "new\n")
     assert (call("git_status").stdout, call("git_diff").withheld) == ("## main\n M .env\n", (".env",))
+
+
+def test_an_unreadable_untracked_file_does_not_stop_a_diff(project, call, commit):
+    commit({"a": "old\n"})
+    project.write("a", "new\n")
+    locked = project.write("locked", "text\n")
+    locked.chmod(0o044)
+    result = call("git_diff")
+    assert result.ok and "+new" in result.stdout and "locked" in result.notes[0]
+
+
+def test_a_tools_git_follows_the_repository_and_outlives_a_cleared_cache(project, commit):
+    commit({}, "First")
+    binder = project.binder("""
+        tools.own = { id = 1, profile = "git", argv = ["git", "log", "-1", "--format=%s"] }
+        tools.log = { id = 2, builtin = "git_log" }
+    """)
+    for subject in ("Second", "Third", "Fourth"):
+        commit({}, subject)
+        for _ in range(3):
+            assert all(subject in binder.dispatch(intent).stdout for intent in ("own", "log"))
+        shutil.rmtree(os.environ["XDG_CACHE_HOME"])
+        assert all(subject in binder.dispatch(intent).stdout for intent in ("own", "log"))

@@ -166,3 +166,9 @@ def test_globs(glob, matching, others):
 def test_a_glob_that_would_be_slow_is_refused(glob):
     with pytest.raises(Refusal, match="more than"):
         globs.matcher(glob, ".")
+
+
+def test_output_past_the_limit_is_told(project, call):
+    project.write("one_line", b"y" * 70_000_000)
+    result = call("search_repo", pattern="^y")
+    assert result.stdout.startswith("one_line:1:yyy") and "ask for less" in result.for_model()

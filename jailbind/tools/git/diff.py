@@ -108,10 +108,17 @@ def _add_untracked(git: Git, names: list[str], diff: Diff) -> None:
     wanted = {name for name in first if name not in hidden and name[-1] != "/" and not _is_large(git, name)}
     if wanted:
         index = session.index_of([git.repository.prefix + name for name in wanted], git.snapshot.oid_bytes)
-        diff.patch += git.run(["diff-index", "--patch", *_options(git), _empty_tree(git), "--"], index).output
-        call.notes.append(f"untracked, and shown as new: {few((shown(git.folder + n) for n in sorted(wanted)), 5)}")
+        ran = git.attempt(["diff-index", "--patch", *_options(git), _empty_tree(git), "--"], index)
+        if ran.result.exit_code:
+            # One unreadable file must not cost the changes to the tracked ones.
+            call.warn(ran.result.stderr)
+            wanted = set()
+        else:
+            diff.patch += git.accept(ran).output
+            listed = few((shown(git.folder + name) for name in sorted(wanted)), 5)
+            call.notes.append(f"untracked, and shown as new: {listed}")
     if rest := [shown(git.folder + name) for name in names if name not in wanted and name not in hidden]:
-        call.notes.append(f"untracked, and too large or too many to show here: {few(rest, 10)}")
+        call.notes.append(f"untracked, and not shown here; read them instead: {few(rest, 10)}")
 
 
 def _add(git: Git, revision: str, path: str, diff: Diff) -> None:

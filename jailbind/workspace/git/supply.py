@@ -10,6 +10,7 @@ from jailbind.fs.paths import ancestors, beneath, real_path
 from jailbind.jail.facts import Supply
 from jailbind.workspace.git import config, installation, private, repository
 from jailbind.workspace.git.repository import Repository
+from jailbind.workspace.git.snapshot import Snapshot, snapshot
 
 # git reads these in the folders above a monorepo's project.
 _ABOVE = (".gitignore", ".gitattributes", ".gitmodules", ".mailmap")
@@ -89,10 +90,17 @@ def for_tool(root: str, home: str, *, in_copy: bool, is_pinned: bool) -> Supply:
     launcher: Tree = {"git": File(os.fsencode(script), mode=0o700)}
     # Now already, or the search for the tool's program would pass over it.
     mirror(folder, launcher)
+    placed: list[Snapshot] = []
+
+    def provide() -> None:
+        # No tool can change this folder, so only a change to the repository is a reason to look at it.
+        if not placed or snapshot(found) is not placed[0]:
+            placed[:] = [private.place(found, data, found.top)]
+
     return supply._replace(
         bins=(folder,),
         # Read-only, like the real one: a commit that went nowhere must not look like a success.
         support=(folder, data),
         programs=supply.programs if is_pinned else {"git": f"{folder}/git"},
-        provide=(lambda: mirror(folder, launcher), lambda: private.place(found, data, found.top)),
+        provide=(provide,),
     )
