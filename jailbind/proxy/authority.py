@@ -46,7 +46,9 @@ class Authority:
 
     def _context_for(self, host: str | Address) -> ssl.SSLContext:
         key = ec.generate_private_key(ec.SECP256R1())
-        names = x509.SubjectAlternativeName([x509.DNSName(host) if isinstance(host, str) else x509.IPAddress(host)])
+        # In a tunnel to an address, npm checks for the name localhost.
+        given = [x509.DNSName(host)] if isinstance(host, str) else [x509.IPAddress(host), x509.DNSName("localhost")]
+        names = x509.SubjectAlternativeName(given)
         purpose = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
         chain = self._sign(_name(str(host)[:64]), key, names, purpose)
         chain += key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())

@@ -54,6 +54,7 @@ class Running:
             uses=doors,
         )
         self.prepared = jails.prepare(spec)
+        self._planned = self.prepared.planned
         self.doors: Sequence[Door] = ()
         self.client: Client | None = None
         self.listing: Mapping[str, Listed] = {}
@@ -141,12 +142,16 @@ class Running:
         if any(other.is_over for other in self.used):
             return "a service that it uses was"
         planned = self._jails.planned(service.confinement)
-        if planned is not prepared.planned:
+        if planned is not self._planned:
             now, then = planned.survey.facts, prepared.survey.facts
             if (now.hidden, now.protected) != (then.hidden, then.protected):
                 return "what is hidden or protected has changed"
-            if not service.keep_running and planned.plan(prepared.site) != prepared.plan:
-                return "files that it may read were added or replaced"
+            # A copy is granted whole. In the workspace itself, a rule holds on to the file that had its name.
+            plan = planned.plan(prepared.site)
+            plan = plan._replace(rules=prepared.plan.rules) if prepared.view.is_copy else plan
+            if plan != prepared.plan and not service.keep_running:
+                return "its settings, or files that it may read, have changed"
+            self._planned = planned
         if not (service.keep_running or self.has_written) and prepared.view.is_behind():
             return "files in the workspace have changed"
         return None
