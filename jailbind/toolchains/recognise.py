@@ -133,5 +133,5 @@ class Project:
                 and self.shows(suite, suite.definition.manifests or suite.definition.markers)
             ]
         # Of mere markers, a package.json says more than a requirements.txt, and a Makefile says least.
-        doubtful = sorted(reversed(possible), key=lambda suite: suite.definition.alone)
+        doubtful = sorted(possible, key=lambda suite: (suite.definition.alone, -suite.definition.rank))
         return found or (sure or doubtful)[:1]

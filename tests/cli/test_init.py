@@ -196,7 +196,8 @@ import os, zipfile
 def build_editable(folder, *_, **__):
     with zipfile.ZipFile(f"{folder}/own-1-py3-none-any.whl", "w") as archive:
         archive.writestr("own.pth", os.path.abspath("src"))
-        archive.writestr("own-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: own\\nVersion: 1\\nRequires-Dist: needed")
+        metadata = "Metadata-Version: 2.1\\nName: own\\nVersion: 1\\nRequires-Dist: needed"
+        archive.writestr("own-1.dist-info/METADATA", metadata)
         archive.writestr("own-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any")
         archive.writestr("own-1.dist-info/RECORD", "")
     return "own-1-py3-none-any.whl"

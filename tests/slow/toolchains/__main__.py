@@ -16,7 +16,9 @@ import subprocess
 import sys
 import time
 import tomllib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
@@ -24,6 +26,10 @@ USER = "nobody:nogroup"
 # With process ids of its own too, so that no daemon of an unjailed run is left behind.
 NAMESPACES = ["--net", "--pid", "--mount-proc", "--kill-child"]
 ISOLATED = 'ip link set lo up && exec setpriv --reuid=nobody --regid=nogroup --clear-groups /bin/sh -c "$0"'
+REGISTRY = "127.0.0.1:4873"
+SERVING = f"""python3 -m http.server -b {REGISTRY.replace(":", " ")} -d ~/registry >/dev/null 2>&1 &
+until python3 -c 'import urllib.request as u; u.urlopen("http://{REGISTRY}")' 2>/dev/null; do sleep 0.1; done
+"""
 # The lines that state each test's result, for runners that several set-ups use.
 RESULTS = {
     "pytest": r"^RESULT .*",
@@ -37,19 +43,21 @@ RESULTS = {
 class Setup(NamedTuple):
     # A shell script that fills the project's folder, with the functions in fetching.sh. `files` are written first.
     prepare: str = ""
-    files: dict = {}
+    files: Mapping = MappingProxyType({})
     # What its developer types, in a shell where the project's .venv is active.
     run: str = "python -m pytest -q"
     # A key of RESULTS, or a pattern.
     results: str = "pytest"
     # conda-forge packages whose programs are on the developer's PATH, and further variables of theirs.
-    tools: list = []
-    env: dict = {}
+    tools: Sequence = ()
+    env: Mapping = MappingProxyType({})
     # The workspace, if it is a subfolder of the repository.
     folder: str = "."
     # Whether dependencies come from `install_dependencies`, and the other tools that must succeed.
     install: bool = False
-    calls: list = []
+    calls: Sequence = ()
+    # Whether ~/registry is served on loopback for the install, and listed under `hosts`.
+    registry: bool = False
     # The unjailed run's exit status.
     status: int = 0
 
@@ -98,7 +106,7 @@ def as_root(script, folder, downloads, env=()):
 
 def prepare(name, downloads):
     setup, base = SETUPS[name], downloads / name
-    stamp, recipe = base / "prepared", repr((setup.prepare, setup.files, setup.tools))
+    stamp, recipe = base / "prepared", repr((setup.prepare, dict(setup.files), list(setup.tools)))
     if stamp.exists() and stamp.read_text() == recipe:
         return
     shutil.rmtree(base, ignore_errors=True)
@@ -134,7 +142,7 @@ class Trial:
         return done.returncode, output, time.perf_counter() - began
 
     def must(self, words):
-        status, output, _ = self.run(f"{self.jailbind} {words}")
+        status, output, _ = self.run(f"{SERVING if self.setup.registry else ''}{self.jailbind} {words}")
         if status:
             raise Failed(f"`jailbind {words}` failed:\n{output[-3000:]}")
 
@@ -156,6 +164,10 @@ class Trial:
         """Both sides' times for each round. Raises Failed if results differ."""
         self.run("chmod -R u+rwX ~/.cache/jailbind; rm -rf ~/.cache/jailbind ~/.local/state/jailbind jailbind.toml")
         self.must("init")
+        if self.setup.registry:
+            policy = self.workspace / "jailbind.toml"
+            policy.write_text(policy.read_text().replace("hosts = []", f'hosts = ["{REGISTRY}"]'))
+            self.must("trust --yes")
         if self.setup.install:
             self.call("install_dependencies")
         times = []
