@@ -48,7 +48,8 @@ def _configs(found: Snapshot, folder: str, work_tree: str, is_copy: bool, furthe
 
 def _references(found: Snapshot) -> Tree:
     tree: Tree = {"HEAD": File(b"ref: refs/heads/main\n"), "refs": {"heads": {}, "tags": {}}}
-    packed = [b"# pack-refs with: sorted \n"]
+    # With no header: GitPython rejects one that does not promise peeled tags.
+    packed: list[bytes] = []
     for name, value in sorted(found.refs.items()):
         if b"/" in name and not value.startswith(b"ref: "):
             packed.append(b"%s %s\n" % (value, name))
