@@ -20,7 +20,8 @@ _MODULES = {
 
 
 def answer(call: Call, on_output: OnOutput | None) -> Result:
-    """`on_output` gets only what the result holds: a command's own output can have parts that are withheld."""
+    """`on_output` gets the whole answer, and never git's own output, which can have parts that are withheld."""
+    call.on_output = on_output
     try:
         result: Result = importlib.import_module(_MODULES[call.bound.tool.builtin or ""]).answer(call)
     except Failed as failed:
@@ -29,7 +30,8 @@ def answer(call: Call, on_output: OnOutput | None) -> Result:
         return call.recorder().refused(refusal)
     except OSError as error:
         return call.recorder().refused(Refusal("jail_unavailable", f"git's data could not be read: {error.strerror}"))
-    for stream, text in enumerate((result.stdout, result.stderr), 1):
-        if on_output and text:
-            on_output(stream, text.encode())
+    if call.on_output:
+        for stream, content in enumerate((call.unchanged or result.stdout.encode(), result.stderr.encode()), 1):
+            if content:
+                call.on_output(stream, content)
     return result

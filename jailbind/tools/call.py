@@ -2,13 +2,14 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from jailbind.cuts import omitted
+from jailbind.cuts import PAGE_BYTES, omitted
 from jailbind.jail.facts import Supply
-from jailbind.jail.handle import Cancel
+from jailbind.jail.handle import Cancel, OnOutput
 from jailbind.jail.places import Text
 from jailbind.jail.spec import Confinement, JailSpec
 from jailbind.planning.prepared import PreparedCall
@@ -16,9 +17,11 @@ from jailbind.policy.binding import Bound
 from jailbind.policy.paths import open_checked
 from jailbind.receipts.recorder import Called, Recorder
 from jailbind.result import Result
+from jailbind.tools import paging
 from jailbind.workspace.secrets import Secrecy, secrecy
 from jailbind.workspace.workspace import Workspace
 
+T = TypeVar("T")
 # A command's output is paged here, so the warden must keep more of it than a model gets. Half of this is its start.
 _OUTPUT_KB = 64 * 1024
 _LONGEST_ERROR = 3000
@@ -47,6 +50,11 @@ def _confinement(base: Confinement, program: str, git: Callable[[], Supply] | No
     return replace(base, program=program, profile=profile, git=git, takes_file=handed)
 
 
+@functools.lru_cache(64)
+def _streaming(base: Confinement, program: str) -> Confinement:
+    return replace(base, program=program)
+
+
 class Call:
     def __init__(
         self,
@@ -63,6 +71,10 @@ class Call:
         self.notes: list[str] = []
         # Set once the call is known to take in ignored files, which the view of a draft otherwise only links.
         self.searched: str | None = None
+        # Set if a pipe or a person takes the output, which is then neither paged nor clipped.
+        self.on_output: OnOutput | None = None
+        # The bytes for `on_output`, where they are not simply the result's text.
+        self.unchanged: bytes | None = None
         self._prepare = prepare
         self._recorder = recorder
         self._called = called
@@ -98,6 +110,15 @@ class Call:
         finally:
             os.close(file)
 
+    def stream(self, argv: Sequence[Text]) -> Result:
+        """Run a command whose output needs no check, straight into `on_output`."""
+        spec = self.bound.spec
+        confinement = _streaming(spec.confinement, str(argv[0]))
+        with self._prepare(JailSpec(confinement, list(argv), spec.grants)) as prepared:
+            on_output, self.on_output = self.on_output, None  # Nothing is left to pass on afterwards.
+            called, cancel = self._called, self._cancel
+            return self.recorder().run(prepared, *called[:3], pin=called.pin, on_output=on_output, cancel=cancel)
+
     def _attempt(self, spec: JailSpec) -> Ran:
         with self._prepare(spec) as prepared:
             result = self.recorder().run(prepared, *self._called[:3], pin=self._called.pin, cancel=self._cancel)
@@ -120,6 +141,19 @@ class Call:
 
     def run(self, argv: Sequence[Text]) -> Ran:
         return self.accept(self.attempt(argv))
+
+    def clipped(self, line: str, longest: int, start: int = 0) -> str:
+        return line if self.on_output else paging.clipped(line, longest, start)
+
+    def fill(self, lines: Iterable[str]) -> paging.Page:
+        return paging.fill(lines, sys.maxsize if self.on_output else PAGE_BYTES)
+
+    def page(self, lines: Sequence[T], render: Callable[[T], str] = str) -> str:
+        """What fits from the call's `offset` on, with a note of where that is."""
+        offset = self.values["offset"]
+        page = self.fill(map(render, lines[offset - 1 :]))
+        self.notes += paging.position(offset, page.lines, len(lines))
+        return page.text
 
     def failure(self, result: Result) -> Failed:
         # Without the output, which nothing has checked for what must be withheld.

@@ -1,7 +1,7 @@
 """The built-in tool `find`."""
 
 from jailbind.result import Result, few
-from jailbind.tools import globs, paging
+from jailbind.tools import globs
 from jailbind.tools.call import Call
 from jailbind.tools.git import files
 from jailbind.workspace.spelling import shown
@@ -23,4 +23,4 @@ def answer(call: Call) -> Result:
     lines = [f"{shown(name)}\n" for name in scope.names if matches(name)]
     if not lines:
         call.notes += ["no file matches", *_near_misses(glob, path, scope.names), *scope.caveats]
-    return call.result(paging.page(lines, call.values["offset"], call.notes))
+    return call.result(call.page(lines))

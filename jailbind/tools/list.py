@@ -5,7 +5,6 @@ import os
 import re
 
 from jailbind.result import Result
-from jailbind.tools import paging
 from jailbind.tools.call import TOO_LARGE, Call
 from jailbind.workspace.spelling import shown
 
@@ -21,4 +20,4 @@ def answer(call: Call) -> Result:
     if not names:
         call.notes.append("the folder is empty")
     lines = [f"{shown(os.fsdecode(name))}\n" for name in names]
-    return call.result(paging.page(lines, call.values["offset"], call.notes))
+    return call.result(call.page(lines))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from jailbind.cuts import PAGE_BYTES, omitted
+from jailbind.cuts import omitted
 
 NOT_UTF8 = "each byte that is not UTF-8 is shown as \\xNN"
 
@@ -42,10 +42,9 @@ def clipped(line: str, longest: int, start: int = 0) -> str:
     return f"{omitted(before) if before else ''}{kept}{omitted(after) if after > 0 else ''}{line[len(body) :]}"
 
 
-def fill(lines: Iterable[str]) -> Page:
+def fill(lines: Iterable[str], room: int) -> Page:
     """As many whole lines as fit, and at least one. It takes no more of `lines` than it needs."""
     taken: list[str] = []
-    room = PAGE_BYTES
     for line in lines:
         room -= len(line) if line.isascii() else len(line.encode())
         if room < 0 and taken:
@@ -63,9 +62,3 @@ def position(offset: int, shown: int, total: int) -> list[str]:
         return []
     further = f"for the rest, call again with offset={last + 1}" if last < total else "that is the end"
     return [f"lines {offset} to {last} of {total} are shown; {further}"]
-
-
-def page(lines: list[str], offset: int, notes: list[str]) -> str:
-    found = fill(lines[offset - 1 :])
-    notes += position(offset, found.lines, len(lines))
-    return found.text

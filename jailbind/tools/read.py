@@ -54,6 +54,9 @@ def _shown(lines: list[bytes], offset: int, column: int, numbered: bool, clips: 
 def answer(call: Call) -> Result:
     values, word = call.values, str(call.bound.spec.argv[-1])
     offset, limit, column = values["offset"], values.get("limit"), values.get("column", 1)
+    if call.on_output and not values.keys() & {"line_numbers", "column"}:
+        window = ["-e", f"{offset},$!d", *(["-e", f"{offset + limit - 1}q"] if limit else [])]
+        return call.stream(["sed", *window, "--", word] if limit or offset > 1 else ["cat", "--", word])
     # No line is shorter than its ending.
     most = min(limit or PAGE_BYTES, PAGE_BYTES)
     path = call.bound.spec.grants[0].path
@@ -71,7 +74,7 @@ def answer(call: Call) -> Result:
         whole = paging.split(content)
         lines, total = whole[offset - 1 : offset - 1 + most], len(whole)
     clips: list[int] = []
-    page = paging.fill(_shown(lines, offset, column, values.get("line_numbers", False), clips))
+    page = paging.fill(_shown(lines, offset, column, values.get("line_numbers", False), clips), PAGE_BYTES)
     call.notes += paging.position(offset, page.lines, total) if total else ["the file is empty"]
     if clips and (first := clips[0]) < offset + page.lines:
         onward = _LONGEST_LINE + (column if first == offset else 1)

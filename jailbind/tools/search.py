@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from jailbind.fs.paths import lies_under
@@ -58,16 +57,15 @@ def _parsed(ran: Ran) -> tuple[list[Line], set[str]]:
     return lines[:-1] if lines and not lines[-1][1] else lines, set(map(os.fsdecode, binary))
 
 
-def _rendered(lines: list[Line]) -> Iterator[str]:
-    for _, name, number, column, text in lines:
-        if not name:
-            yield "--\n"
-            continue
-        body, mark = paging.decoded(text), ":" if column else "-"
-        if len(body) > _LONGEST_LINE:
-            start = len(paging.decoded(text[: int(column or 1) - 1])) - _BEFORE_MATCH
-            body = paging.clipped(body, _LONGEST_LINE, max(0, min(start, len(body) - _LONGEST_LINE)))
-        yield f"{shown(os.fsdecode(name))}{mark}{number.decode()}{mark}{body}\n"
+def _rendered(call: Call, line: Line) -> str:
+    _, name, number, column, text = line
+    if not name:
+        return "--\n"
+    body, mark = paging.decoded(text), ":" if column else "-"
+    if len(body) > _LONGEST_LINE:
+        start = len(paging.decoded(text[: int(column or 1) - 1])) - _BEFORE_MATCH
+        body = call.clipped(body, _LONGEST_LINE, max(0, min(start, len(body) - _LONGEST_LINE)))
+    return f"{shown(os.fsdecode(name))}{mark}{number.decode()}{mark}{body}\n"
 
 
 def _grep(call: Call, index: bytes) -> Ran:
@@ -98,13 +96,9 @@ def _not_utf8(call: Call, index: bytes) -> list[str]:
 
 
 def _page(call: Call, lines: list[Line]) -> str:
-    offset = call.values["offset"]
     if call.values.get("names_only"):
-        names = dict.fromkeys(name for _, name, *_ in lines)
-        return paging.page([f"{shown(os.fsdecode(name))}\n" for name in names], offset, call.notes)
-    page = paging.fill(_rendered(lines[offset - 1 :]))
-    call.notes += paging.position(offset, page.lines, len(lines))
-    return page.text
+        return call.page(list(dict.fromkeys(line[1] for line in lines)), lambda name: f"{shown(os.fsdecode(name))}\n")
+    return call.page(lines, functools.partial(_rendered, call))
 
 
 def answer(call: Call) -> Result:

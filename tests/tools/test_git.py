@@ -53,10 +53,21 @@ def test_a_renamed_secret_shows_none_of_its_old_lines(project, call, commit):
     assert "+line 0" in result.stdout and "secret" not in result.stdout and result.withheld == (".env",)
 
 
-def test_streamed_output_is_the_result(with_secrets):
-    streamed = []
-    result = with_secrets.binder().dispatch("git_diff", on_output=lambda _, data: streamed.append(data))
-    assert b"".join(streamed).decode() == result.stdout
+def test_a_pipe_gets_the_whole_output_but_no_secret(with_secrets):
+    content = b"cr\xe8me %s\n" % (b"x" * 2000) * 100
+    with_secrets.write("a.txt", content)
+    binder = with_secrets.binder()
+
+    def piped(intent, **args):
+        streamed = []
+        assert binder.dispatch(intent, args, on_output=lambda _, data: streamed.append(data)).ok
+        return b"".join(streamed)
+
+    patch = piped("git_diff")
+    assert content.replace(b"cr\xe8", b"+cr\xe8") in patch and b"MARK secret" not in patch
+    assert piped("search_repo", pattern="xx").count(b"x" * 2000) == 100
+    assert piped("read_repo_file", path="a.txt") == content
+    assert piped("read_repo_file", path="a.txt", offset=2, limit=50) == content[: len(content) // 2]
 
 
 @pytest.mark.parametrize("policy", [None, RELEASED], ids=["built-in", "released"])

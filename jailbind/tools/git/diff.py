@@ -144,11 +144,12 @@ def _page(call: Call, diff: Diff) -> str:
     patch = diff.patch + b"".join(b"diff --git a/%s b/%s\n" % (name, name) for name in names)
     lines = paging.split(patch)
     longest = PAGE_BYTES if len(patch) <= PAGE_BYTES // 2 else _LONGEST_LINE
-    page = paging.fill(paging.clipped(paging.decoded(line), longest) for line in lines[offset - 1 :])
+    page = call.fill(call.clipped(paging.decoded(line), longest) for line in lines[offset - 1 :])
     call.notes += paging.position(offset, page.lines, len(lines))
     if page.lines < len(lines) and offset == 1:
         call.notes.append(f"{len(diff.summary)} files differ; names_only lists them, and `path` picks one")
-    if not paging.is_utf8(b"".join(lines[offset - 1 : offset - 1 + page.lines])):
+    call.unchanged = b"".join(lines[offset - 1 : offset - 1 + page.lines])
+    if not (call.on_output or paging.is_utf8(call.unchanged)):
         call.notes.append(f"a file here is not UTF-8: {paging.NOT_UTF8}")
     return page.text
 
@@ -170,5 +171,5 @@ def answer(call: Call) -> Result:
     _add(git, call.values["revision"], path, diff)
     call.notes += _caveats(call, bool(diff.summary))
     if call.values.get("names_only"):
-        return call.result(paging.page(diff.summary, call.values["offset"], call.notes))
+        return call.result(call.page(diff.summary))
     return call.result(_page(call, diff), diff.withheld)

@@ -21,7 +21,7 @@ def answer(call: Call) -> Result:
     window = [f"--skip={offset - 1}", f"--max-count={limit + 1}"]
     ran = git.run(["log", "--no-color", "--date=short", "--format=%h %ad %an: %s", *window, *revision, "--", *only])
     commits = paging.split(ran.output)
-    page = paging.fill(paging.clipped(paging.decoded(line), _LONGEST_LINE) for line in commits[:limit])
+    page = call.fill(call.clipped(paging.decoded(line), _LONGEST_LINE) for line in commits[:limit])
     if page.lines < len(commits):
         last = offset + page.lines - 1
         call.notes.append(f"commits {offset} to {last} are shown; for older ones, call again with offset={last + 1}")

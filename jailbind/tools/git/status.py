@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jailbind.result import Result
-from jailbind.tools import paging
 from jailbind.tools.call import Call
 from jailbind.tools.git import files
 from jailbind.tools.git.hidden import is_as_staged
@@ -66,4 +65,4 @@ def answer(call: Call) -> Result:
     if any(state[1] in "m?" and state != "??" for state, _ in entries):
         call.notes.append("for the changes inside a submodule, give it as `path`")
     call.notes += [f"a {what} is in progress" for what in _under_way(git)]
-    return call.result(paging.page(lines, call.values["offset"], call.notes), withheld)
+    return call.result(call.page(lines), withheld)
