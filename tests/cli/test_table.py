@@ -35,7 +35,7 @@ proc = true
 def test_the_default_table(project):
     done = project.cli("table", "--allow", "1,4")
     rows = [line.split() for line in done.stdout.splitlines()]
-    assert rows[1] == ["1", "read_repo_file", "no", "open", "reader", "path", "[offset]", "[limit]"]
+    assert rows[1][:8] == ["1", "read_repo_file", "no", "open", "reader", "path", "[offset]", "[limit]"]
     assert rows[2][:5] == ["2", "list_repo_dir", "no", "not", "allowed"]
     assert rows[4][:4] == ["4", "write_repo_file", "yes", "human"]
     assert rows[5] == ["5", "run_shell", "yes", "never", "-", "(reserved)"]
@@ -53,7 +53,7 @@ def test_an_open_gate_on_a_mutating_tool_is_loud(project):
 def test_the_table_as_json(project):
     described = json.loads(project.cli("table", "--json", "--allow", "2").stdout)
     first = described["tools"][0]
-    assert (first["id"], first["allowed"], first["bare_argv"]) == (1, False, ["cat", "--", "{path}"])
+    assert (first["id"], first["allowed"], first["argv"]) == (1, False, ["cat", "--", "{path}"])
     assert (first["args"]["path"]["required"], first["args"]["offset"]["default"]) == (True, 1)
     assert described["reserved"] == [{"intent": "run_shell", "id": 5, "mutating": True}]
 

@@ -136,6 +136,10 @@ def test_the_default_table(project):
         8: ("git_diff", "open"),
         9: ("git_log", "open"),
         10: ("edit_repo_file", "human"),
+        12: ("find_repo_files", "open"),
+        13: ("delete_repo_file", "human"),
+        14: ("move_repo_file", "human"),
+        15: ("patch_repo", "human"),
     }
     assert policy.reserved == (("run_shell", 5, True),)
     assert all(load_profile(name, policy)[0].syscalls for name in sources.shipped_profiles())
