@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import pyseccomp
 import pytest
 from jail.probing import PYTHON, check, in_jail, needs_listener, python
 
@@ -228,3 +229,26 @@ def test_a_folder_on_the_way_to_a_grant_opens_as_an_empty_one_and_is_reported(pr
     check(project, expected)
     result = project.jailed(python("import os; os.open('..', os.O_DIRECTORY); os.stat('')"), PYTHON)
     assert [(row["what"], row["access"]) for row in result.receipt["denials"]] == [(str(project.base), "list")]
+
+
+def test_nonsense_in_brokered_calls_does_not_end_the_warden(project):
+    """Every descriptor and path is the call's own, and none of the texts is an internet address."""
+    names = """openat mkdirat mknodat symlinkat linkat renameat2 unlinkat truncate fchmodat utimensat bind connect
+        listen sendto sendmsg sendmmsg writev setsockopt getsockname shmget inotify_add_watch""".split()
+    numbers = [pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name) for name in names]
+    script = f"""
+        import ctypes, os, random, socket, tempfile
+        libc, draw = ctypes.CDLL(None), random.Random(0)
+        os.chdir(tempfile.mkdtemp(dir="/tmp"))
+        kinds = ((socket.AF_INET, 1), (socket.AF_INET, 2), (socket.AF_UNIX, 1), (socket.AF_NETLINK, 2))
+        sockets = [socket.socket(family, kind | socket.SOCK_NONBLOCK) for family, kind in kinds]
+        fds = [*(sock.fileno() for sock in sockets), libc.inotify_init(), os.open(".", 0), -100, -1]
+        texts = [b"", b"a", b"a/b", b"\\xff" * 300, b"x" * 5000, b"\\1\\0a", bytes(99), b"/proc/self/fd/" + b"9" * 30]
+        values = [0, 1, 2, 3, 26, 41, 64, 1 << 31, -1, 1 << 63]
+        for _ in range(6000):
+            args = [draw.choice(draw.choice(pools)) for pools in [(fds, texts), *[(fds, texts, values, values)] * 5]]
+            libc.syscall(draw.choice({numbers}), *(ctypes.c_long(arg) if type(arg) is int else arg for arg in args))
+        raise SystemExit(7)
+    """
+    result = project.jailed(python(script), PYTHON + "limits = { file_size_mb = 1, memory_mb = 256 }")
+    assert (result.outcome, result.exit_code) == ("exited", 7), result.stderr

@@ -174,3 +174,40 @@ def test_a_granted_folder_in_tmp_keeps_what_is_written(project):
         statements = [f"os.listdir('/tmp'); write('{folder}/kept')"]
         assert set(in_jail(project, statements, profile=PYTHON + f'write = ["{folder}"]')[0].values()) == {"ok"}
         assert os.listdir(folder) == ["kept"]
+
+
+def test_random_changes_end_as_they_do_in_scratch(project, name):
+    """In scratch the kernel makes each change itself."""
+    script = """
+        import errno, os, random, sys
+        def opened(path, flags):
+            with open(os.open(path, flags, 0o666), "rb", buffering=0) as file:
+                return os.fstat(file.fileno())[0::6]
+        FLAGS = (os.O_WRONLY, os.O_CREAT, os.O_EXCL, os.O_NOFOLLOW, os.O_DIRECTORY)
+        def results(base):
+            draw = random.Random(2)
+            def path():
+                ends = ["/a", "/b", "/a/b", "/l", "/l/a", "/a/", "/a/../b", "/.", "", "", "", "/"]
+                return base + draw.choice("123") + draw.choice(ends)
+            for _ in range(3000):
+                action, *args = draw.choice([
+                    (opened, path(), sum(flag for flag in FLAGS if draw.random() < 0.3)),
+                    (os.mkdir, path()), (os.rmdir, path()), (os.unlink, path()),
+                    (os.truncate, path(), draw.randrange(9)),
+                    (os.rename, path(), path()), (os.link, path(), path()),
+                    (os.symlink, draw.choice(["a", "b"]), base + draw.choice("123") + "/l"),
+                ])
+                if action in (os.rename, os.link) and os.path.islink(args[0]):
+                    continue
+                try:
+                    found = action(*args)
+                except OSError as error:
+                    # Where both of two paths are wrong, either may be blamed.
+                    found = "failed" if action in (os.rename, os.link) else errno.errorcode[error.errno]
+                yield action.__name__, str(args).replace(base, ""), found
+        pairs = list(zip(results(sys.argv[1]), results(os.environ["TMPDIR"] + "/n")))
+        differing = [(*one, other[2]) for one, other in pairs if one != other]
+        print(differing[:12], sum(type(one[2]) is not str for one, _ in pairs) > 100)
+    """
+    result = project.jailed(python(script, name), PYTHON)
+    assert result.stdout == "[] True\n", result.stdout + result.stderr

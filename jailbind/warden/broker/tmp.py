@@ -13,6 +13,7 @@ import os
 import stat
 from _queue import SimpleQueue
 
+from jailbind.fs.paths import MOST_LINKS
 from jailbind.kernel import landlock, procfs, rights
 from jailbind.kernel.libc import AT_FDCWD, checked, libc
 from jailbind.warden.broker import caller, leftovers, metadata, paths
@@ -43,8 +44,10 @@ class _Declined(Exception):
 class _Place:
     """A name in a folder that is held open."""
 
-    def __init__(self, folder: int, name: bytes) -> None:
+    def __init__(self, folder: int, name: bytes, slash: bool) -> None:
         self.folder, self.name = folder, name
+        # A final slash makes the kernel insist on a folder. No call that makes or removes a name follows a link for it.
+        self.given = name + b"/" if slash else name
         self.on_top = (parent := caller.real_path(folder)) == TMP
         self.path = parent + b"/" + name
 
@@ -126,7 +129,7 @@ class Tmp:
         if name in (b"", b".", b".."):
             raise _Declined
         with _closing(_handle_on(folder)) as handle:
-            place = _Place(handle, name)
+            place = _Place(handle, name, path.endswith(b"/"))
             own = self._is_own(place.path)
             if not (own or (new and self._is_free(place)) or (or_scratch and self._in_scratch(place.path))):
                 raise _Declined
@@ -162,13 +165,17 @@ class Tmp:
 
     def _open(self, notice: Notice, name: str, flags: int, path: bytes) -> int:
         mode = paths.mode_of(notice, name) & 0o777
+        for _ in range(MOST_LINKS if flags & (_EXCLUSIVE | os.O_NOFOLLOW) == os.O_CREAT else 0):
+            if not os.path.islink(path) or os.path.exists(path):
+                break
+            path = os.path.join(os.path.dirname(path), os.readlink(path))  # The file is made where the link points.
         if flags & os.O_CREAT and not os.path.lexists(path) and not path.endswith(b"/"):
             with self._place(path, new=True) as place, _umask_of(notice):
                 return os.open(place.name, flags | os.O_EXCL, mode, dir_fd=place.folder)
         if flags & _EXCLUSIVE == _EXCLUSIVE:
             raise _Declined
         with _closing(_handle_on(path, follow=not flags & os.O_NOFOLLOW)) as handle:
-            real, flags = caller.real_path(handle), flags & ~(os.O_NOFOLLOW | _EXCLUSIVE)
+            real, flags = caller.real_path(handle), flags & ~os.O_NOFOLLOW
             if real == TMP and flags & os.O_TMPFILE == os.O_TMPFILE:
                 return os.open(self._sandbox.scratch, flags, mode)
             if real == TMP and not flags & os.O_ACCMODE:
@@ -200,12 +207,12 @@ class Tmp:
         if stat.S_IFMT(mode := paths.mode_of(notice, name)) not in (0, stat.S_IFREG, stat.S_IFIFO):
             raise _Declined
         with self._place(path, new=True) as place, _umask_of(notice):
-            os.mknod(place.name, mode & ~0o7000, dir_fd=place.folder)
+            os.mknod(place.given, mode & ~0o7000, dir_fd=place.folder)
 
     def _symlink(self, notice: Notice, name: str, _: int, path: bytes) -> None:
         with self._place(path, new=True) as place:
             _check_kind(place, stat.S_IFLNK)
-            os.symlink(caller.read_string(notice, 0), place.name, dir_fd=place.folder)
+            os.symlink(caller.read_string(notice, 0), place.given, dir_fd=place.folder)
 
     def _link(self, notice: Notice, name: str, flags: int, source: bytes, path: bytes) -> None:
         with self._place(path, new=True, or_scratch=True) as place:
@@ -215,7 +222,7 @@ class Tmp:
                 if not self._is_own(real := caller.real_path(handle)) and not self._in_scratch(real):
                     raise caller.failure(errno.EXDEV)
                 _check_kind(place, os.fstat(handle).st_mode)
-                os.link(caller.alias(handle), place.name, dst_dir_fd=place.folder)
+                os.link(caller.alias(handle), place.given, dst_dir_fd=place.folder)
 
     def _rename(self, notice: Notice, name: str, flags: int, source: bytes, path: bytes) -> None:
         if flags & ~_RENAME_NOREPLACE:
@@ -225,16 +232,16 @@ class Tmp:
                 _check_kind(new, os.lstat(old.name, dir_fd=old.folder).st_mode)
                 if new.on_top and not self._is_own(new.path):
                     flags = _RENAME_NOREPLACE  # The host may have taken the name since it was found free.
-                checked(libc.syscall(_RENAMEAT2, old.folder, old.name, new.folder, new.name, flags))
+                checked(libc.syscall(_RENAMEAT2, old.folder, old.given, new.folder, new.given, flags))
         except _Declined:
-            if os.path.lexists(source):
+            if os.path.lexists(source) and all(map(_is_entry, (source, path))):
                 # As if /tmp were a file system of its own, so that programs fall back on copying.
                 raise caller.failure(errno.EXDEV) from None
             raise
 
     def _unlink(self, notice: Notice, name: str, flags: int, path: bytes) -> None:
         with self._place(path, new=False) as place:
-            (os.rmdir if flags & paths.AT_REMOVEDIR else os.unlink)(place.name, dir_fd=place.folder)
+            (os.rmdir if flags & paths.AT_REMOVEDIR else os.unlink)(place.given, dir_fd=place.folder)
 
     def _truncate(self, notice: Notice, name: str, _: int, path: bytes) -> int:
         if not self._is_own(path):
@@ -283,6 +290,11 @@ def _handle_on(path: bytes, follow: bool = True) -> int:
         return paths.handle_on(path, follow)
     except OSError:
         raise _Declined from None  # The kernel will say why.
+
+
+def _is_entry(path: bytes) -> bool:
+    folder, name = os.path.split(path.rstrip(b"/"))
+    return name not in (b".", b"..") and os.path.isdir(folder)
 
 
 def _check_kind(place: _Place, mode: int) -> None:
