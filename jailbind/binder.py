@@ -126,40 +126,55 @@ class Binder:
         self._unfinished.take_back()
         recorder = self.recorder(intent, self.draft)
         try:
-            bound = self.check(intent, args)
-            if trace:
-                bound = bound._replace(spec=bound.spec.traced(trace))
-            tool = bound.tool
-            prepare = (
-                self._kept_services().preparer(tool, recorder, cancel) if tool.remote or tool.uses else self._prepare
-            )
-
-            def built_in(called: Called) -> Result:
-                return answer(Call(bound, self.workspace, self._prepare, recorder, called, cancel), on_output)
-
-            is_reading = tool.builtin and not tool.mutating
-            if tool.mutating or tool.gate != "open" or (self.draft and tool.leads_out):
-                from jailbind.approvals.gate import Gate
-
-                options = {"on_output": on_output, "cancel": cancel}
-                asked = approver or self.approver
-                gate = Gate(bound, self.policy, self.workspace, prepare, recorder, asked, options)
-                return gate.call((lambda _: gate.start(None, built_in)) if is_reading else None)
-            if is_reading:
-                return built_in(Called(tool.id, False, self.policy.sha256))
-            tries, digest = itertools.count(1), self.policy.sha256
-            while True:
-                began = time.time_ns()
-                with prepare(bound.spec) as prepared:
-                    result = recorder.run(prepared, tool.id, False, digest, on_output=on_output, cancel=cancel)
-                if result.ok or next(tries) == _MOST_TRIES or tool.remote or not lost_a_race(bound.spec, result, began):
-                    return result
+            for tries_left in reversed(range(_MOST_TRIES)):
+                began, bound = time.time_ns(), self.check(intent, args)
+                if trace:
+                    bound = bound._replace(spec=bound.spec.traced(trace))
+                result = self._carry_out(bound, recorder, approver or self.approver, on_output, cancel)
+                # An editor that saves by rename can replace a file between its grant and the tool's open.
+                if result.ok or not (
+                    tries_left and self._may_repeat(bound.tool) and lost_a_race(bound.spec, result, began)
+                ):
+                    break
                 recorder = recorder.following()
-                bound = self.check(intent, args)
         except Refusal as refusal:
             if halting and refusal.code == "unknown_intent" and self.policy.on_unknown == "halt":
                 self.halted = True
             return recorder.refused(refusal)
+        return result
+
+    def _is_gated(self, tool: Tool) -> bool:
+        """In a draft, a tool that can send or keep anything would run content that no person has seen."""
+        return tool.mutating or tool.gate != "open" or bool(self.draft and tool.leads_out)
+
+    def _may_repeat(self, tool: Tool) -> bool:
+        return not (self._is_gated(tool) or tool.builtin or tool.remote or tool.uses or tool.leads_out)
+
+    def _carry_out(
+        self,
+        bound: Bound,
+        recorder: Recorder,
+        approver: "Approver | None",
+        on_output: OnOutput | None,
+        cancel: Cancel | None,
+    ) -> Result:
+        tool, digest = bound.tool, self.policy.sha256
+        prepare = self._kept_services().preparer(tool, recorder, cancel) if tool.remote or tool.uses else self._prepare
+
+        def built_in(called: Called) -> Result:
+            return answer(Call(bound, self.workspace, self._prepare, recorder, called, cancel), on_output)
+
+        is_reading = tool.builtin and not tool.mutating
+        if self._is_gated(tool):
+            from jailbind.approvals.gate import Gate
+
+            options = {"on_output": on_output, "cancel": cancel}
+            gate = Gate(bound, self.policy, self.workspace, prepare, recorder, approver, options)
+            return gate.call((lambda _: gate.start(None, built_in)) if is_reading else None)
+        if is_reading:
+            return built_in(Called(tool.id, False, digest))
+        with prepare(bound.spec) as prepared:
+            return recorder.run(prepared, tool.id, False, digest, on_output=on_output, cancel=cancel)
 
     async def adispatch(self, intent: object, args: object = None, **options: Any) -> Result:
         """`dispatch` for asyncio. Cancelling it ends the tool's whole tree before CancelledError is raised."""

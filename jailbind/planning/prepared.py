@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from jailbind.planning.egress.proxies import Proxies, Proxy
     from jailbind.workspace.views.caches import Lease
 
-__all__ = ["Cancel", "OnOutput", "PreparedCall"]
-
 _ACCESS = {
     "read": rights.READ_FILE,
     "list": rights.READ_DIR,
