@@ -110,6 +110,9 @@ class Definition(NamedTuple):
     search_paths: Mapping[str, Sequence[str]] = _NONE
     # Configuration files that are granted in the folders above the workspace, unless they hold a credential.
     above: Sequence[str] = ()
+    # Those that read as empty whatever they hold: names in those folders, and patterns of paths.
+    blank_above: Sequence[str] = ()
+    blank: Sequence[str] = ()
     project_bins: Sequence[str] = ()
     # The operator's variables that the tool gets. Those that name a program bring it along.
     carry: Sequence[str] = ()

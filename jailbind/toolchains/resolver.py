@@ -4,10 +4,10 @@ import importlib
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from jailbind.fs.paths import ancestors, real_path
+from jailbind.fs.paths import real_path
 from jailbind.fs.programs import SYSTEM_PATH
 from jailbind.jail import places
 from jailbind.jail.facts import Supply
@@ -79,20 +79,22 @@ def _store(store: Store, search: Search) -> Supply:
     return Supply(env={store.variable: _text(store.otherwise, search)} if store.otherwise else {})
 
 
-def _above(names: Sequence[str], search: Search) -> list[str]:
+def _settings(definition: Definition, search: Search) -> Supply:
     """Tools look for these in each folder above their own, and give up at one that they cannot read."""
-    found = []
-    for folder in ancestors(os.path.dirname(search.workspace)):
-        for path in (f"{folder}/{name}" for name in names):
-            # One that is a link could lead to any file.
-            if search.operators(path) != [path] or not os.path.isfile(path):
-                continue
-            if support.holds_credential(search.text(path)):
-                name = os.path.relpath(path, search.workspace)
-                search.notes.append(f"{name} cannot be read, because it seems to hold a credential")
-            else:
-                found.append(path)
-    return found
+    read, blank = [], [path for pattern in definition.blank for path in search.find(pattern)]
+    blank += filter(search.exists, search.above(*definition.blank_above))
+    for path in filter(os.path.isfile, filter(search.exists, search.above(*definition.above))):
+        # A link to a file of another name could lead anywhere. Dotfile managers keep the name.
+        if not (real := search.operators(path)) or os.path.basename(real[0]) != os.path.basename(path):
+            continue
+        if support.holds_credential(search.text(path)):
+            name = os.path.relpath(path, search.workspace)
+            search.notes.append(f"{name} was withheld, because it seems to hold a credential")
+            # An empty file is no JSON.
+            blank += [] if path.endswith(".json") else [path]
+        else:
+            read += real
+    return Supply(read=tuple(read), blank=tuple(blank))
 
 
 def _environment(definition: Definition, search: Search) -> dict[str, Text]:
@@ -106,7 +108,7 @@ def _environment(definition: Definition, search: Search) -> dict[str, Text]:
 def _declared(definition: Definition, search: Search) -> Supply:
     """All that the file states beside its program."""
     env = _environment(definition, search)
-    read = search.operators_matching(*definition.read) + _above(definition.above, search)
+    read = search.operators_matching(*definition.read)
     for name, patterns in definition.search_paths.items():
         if found := search.operators_matching(*filter(None, patterns)):
             env[name] = ":".join(found) + (":" if "" in patterns else "")
@@ -120,7 +122,7 @@ def _declared(definition: Definition, search: Search) -> Supply:
     folders = (path for path in search.nearby(*definition.project_bins) if real_path(path) == path)
     bins = [("", "workspace", path[len(search.workspace) :]) for path in folders if search.exists(path)]
     own = Supply(bins=tuple(bins), read=tuple(read), env=env)
-    return merged(own, *(_store(store, search) for store in definition.stores))
+    return merged(own, _settings(definition, search), *(_store(store, search) for store in definition.stores))
 
 
 def first_installation(definition: Definition, search: Search) -> Supply | None:

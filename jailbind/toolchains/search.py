@@ -110,6 +110,12 @@ class Search:
             if beneath(folder, self.workspace):
                 yield from (f"{folder}/{name}" for name in names)
 
+    def above(self, *names: str) -> list[str]:
+        """These names in each folder above the workspace, and above its copies."""
+        folders = [*ancestors(os.path.dirname(self.workspace))]
+        folders += ancestors(os.path.dirname(self._cache)) if self.profile.workspace == "copy" else ()
+        return [f"{folder}/{name}" for folder in dict.fromkeys(folders) for name in names]
+
     def own_store(self, name: str) -> str | None:
         """Dependencies that the project keeps in its own tree. It is covered by the workspace's grant."""
         for path in self.nearby(name):

@@ -11,7 +11,9 @@ from jailbind.fs.locations import cache_dir, private_dir
 from jailbind.toolchains.search import Search
 
 # In comments too, since a file is granted whole.
-_CREDENTIAL = r"""(?i)(?:token|secret|passw|key|_auth)(?!words)[\w-]*["']?\s*[=:]|://(?!git@)[^/\s]*@|://\S*\?"""
+_CREDENTIAL = (
+    r"""(?i)(?:token|secret|passw|key|_auth|npmauth)(?!words)[\w-]*["']?\s*[=:]|://(?!git@)[^/\s]*@|://\S*\?"""
+)
 
 
 def holds_credential(text: str) -> bool:

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from jailbind import toolchains
-from jailbind.errors import JailUnavailable
 from jailbind.fs.paths import beneath
 from jailbind.jail.spec import Profile
 from jailbind.toolchains import definitions, resolver
@@ -190,8 +189,7 @@ def test_a_cargo_config_above_the_project_is_granted_only_without_a_token(projec
     config = put(project.base / ".cargo/config.toml", "[build]\njobs = 2\n")
     assert grants(find("rust"), config)
     put(config, '[registry]\ntoken = "hunter2"\n')
-    with pytest.raises(JailUnavailable, match=r"move it to credentials\.toml"):
-        find("rust")
+    assert not grants(found := find("rust"), config) and found.blank == (str(config),)
 
 
 def link_to_a_folder_that_is_no_environment(project, private):
@@ -374,7 +372,7 @@ def test_configuration_above_the_workspace_is_granted_unless_it_holds_a_credenti
     assert grants(find("python"), above)
     put(above, '[[tool.uv.index]]\nurl = "https://me:hunter2@example.invalid"\n')
     found = find("python")
-    assert not grants(found, above) and found.notes[0].startswith("../pyproject.toml cannot be read")
+    assert not grants(found, above) and found.notes[0].startswith("../pyproject.toml was withheld")
 
 
 def test_a_toolchain_file_with_an_unknown_key_is_an_error():

@@ -108,6 +108,15 @@ def test_node_measures_its_memory_and_serves_itself(project):
     assert output(project.jailed(["node", "a.js"], profile)) == "hello true 127.0.0.1\n"
 
 
+@needs("node")
+def test_settings_that_hold_a_token_read_as_empty(project):
+    for name in (".npmrc", ".yarnrc.yml"):
+        (project.base / name).write_text("npmAuthToken: hunter2")
+    argv = ["cat", project.base / ".npmrc", project.base / ".yarnrc.yml"]
+    assert "hunter2" in project.unjailed(argv).stdout
+    assert output(project.jailed(argv, 'extends = "node"')) == ""
+
+
 @needs("cargo", "cc")
 def test_a_second_cargo_build_compiles_nothing(project):
     project.write("Cargo.toml", '[package]\nname = "a"\nversion = "0.1.0"\nedition = "2021"\n')

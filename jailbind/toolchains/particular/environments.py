@@ -34,7 +34,10 @@ def _kept_for_project(search: Search) -> Iterator[str]:
 
 def belongs(prefix: str, search: Search) -> bool:
     """Whether the project may have the environment at this resolved path."""
-    if beneath(prefix, search.workspace) or os.path.basename(prefix) == os.path.basename(search.workspace):
+    # As in ~/.virtualenvs, conda's envs and pyenv's versions, where each is named for its project.
+    store, name = os.path.split(prefix)
+    is_namesake = store.endswith(("envs", "/versions")) and name == os.path.basename(search.workspace)
+    if is_namesake or beneath(prefix, search.workspace):
         return True
     named = [*map(search.folder, ("VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT")), *_kept_for_project(search)]
     if prefix in search.operators(*filter(None, named), *map(os.path.dirname, search.path)):

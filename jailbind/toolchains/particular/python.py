@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from jailbind.fs.files import read_small
-from jailbind.fs.paths import ancestors, beneath, lies_under, real_path
+from jailbind.fs.paths import beneath, lies_under, real_path
 from jailbind.jail import places
 from jailbind.jail.facts import Supply
 from jailbind.jail.grants import SYSTEM
@@ -92,10 +92,9 @@ def _pytest_limit(search: Search) -> Supply:
     own = filter(search.exists, search.nearby(*_PYTEST_FILES))
     if any("pytest" in os.path.basename(file) or _PYTEST_SECTION.search(search.text(file)) for file in own):
         return Supply()
-    above = list(ancestors(os.path.dirname(search.workspace)))
-    if not any(search.exists(f"{folder}/{name}") for folder in above for name in (*_PYTEST_FILES, "setup.py")):
+    if not any(map(search.exists, search.above(*_PYTEST_FILES, "setup.py"))):
         return Supply()
-    if any(search.exists(f"{folder}/conftest.py") for folder in above):
+    if any(map(search.exists, search.above("conftest.py"))):
         search.notes.append("a conftest.py above the workspace cannot be read, so pytest does not load it")
     # Its cache would go beside that configuration too. TOX_ENV_DIR moves it, whether or not the cache plugin is on.
     limit = places.parse('"--confcutdir={workspace}"')

@@ -5,9 +5,6 @@ import os
 import tomllib
 from typing import Any
 
-from jailbind.errors import JailUnavailable
-from jailbind.fs.locations import cache_dir
-from jailbind.fs.paths import ancestors
 from jailbind.jail.facts import Supply
 from jailbind.toolchains import prefixes, resolver, support
 from jailbind.toolchains.definitions import Definition
@@ -39,19 +36,7 @@ def _sources_only(config: str) -> bytes:
     return "".join(line for line in lines if not support.holds_credential(line.partition(" = ")[2])).encode()
 
 
-def _configs_above(search: Search) -> list[str]:
-    """cargo reads the configuration of each folder above its own, and gives up if it cannot."""
-    start = cache_dir() if search.profile.workspace == "copy" else os.path.dirname(search.workspace)
-    found = search.operators(*(f"{folder}/.cargo/{name}" for folder in ancestors(start) for name in _CONFIG_NAMES))
-    if any(support.holds_credential(search.text(path)) for path in found):
-        raise JailUnavailable(
-            "cargo must read a .cargo/config.toml above the project, and that holds a credential; "
-            "move it to credentials.toml beside it, which no tool can read"
-        )
-    return found
-
-
-def _cargo_home(search: Search, above: list[str]) -> Supply:
+def _cargo_home(search: Search) -> Supply:
     if store := search.own_store(".cargo-home"):
         return Supply(env={"CARGO_HOME": store})
     cargo_home = search.folder("cargo")
@@ -59,9 +44,11 @@ def _cargo_home(search: Search, above: list[str]) -> Supply:
     for name in ("bin", *_DOWNLOADS, *(() if search.cache else _UNPACKED)):
         entries.update((name, path) for path in search.operators(f"{cargo_home}/{name}"))
     for config in search.operators(*(f"{cargo_home}/{name}" for name in _CONFIG_NAMES))[:1]:
-        if config not in above:
-            text = search.text(config)
-            entries["config.toml"] = _sources_only(text) if support.holds_credential(text) else config
+        if support.holds_credential(text := search.text(config)):
+            entries["config.toml"] = _sources_only(text)
+        # cargo would read one that lies above the project twice, and join its lists.
+        elif config not in search.operators(*search.above(*(f".cargo/{name}" for name in _CONFIG_NAMES))):
+            entries["config.toml"] = config
     read = tuple(path for path in entries.values() if isinstance(path, str))
     if search.cache:
         # The cache itself: a folder in it would have to be made, where the tool could have left a link.
@@ -92,6 +79,5 @@ def _rustup(program: str, search: Search) -> Supply | None:
 def find(definition: Definition, search: Search) -> Supply | None:
     for program in resolver.candidates(definition, search):
         if found := _rustup(program, search) or resolver.installation(definition, program, search):
-            above = _configs_above(search)
-            return resolver.merged(found, Supply(read=tuple(above)), _cargo_home(search, above))
+            return resolver.merged(found, _cargo_home(search))
     return None
