@@ -20,6 +20,8 @@ class Supply(NamedTuple):
     read: tuple[str, ...] = ()
     # Folders whose names can be listed, at any depth. No file in them opens by this.
     listed: tuple[str, ...] = ()
+    # The operator's settings that read as empty, for programs that give up at a file which they cannot read.
+    blank: tuple[str, ...] = ()
     # Folders of jailbind's own making. They lie among its hidden files, and are granted all the same.
     support: tuple[str, ...] = ()
     write: tuple[str, ...] = ()

@@ -141,6 +141,7 @@ def plan_for(confinement: Confinement, facts: Facts, site: Site) -> Plan:
         takes_file=confinement.takes_file,
         every_open=_sees_every_open(profile, facts.host),
         withheld=_withheld(facts),
+        blank=[os.fsencode(path) for supply in facts.supplies for path in supply.blank],
     )
 
 
