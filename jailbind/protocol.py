@@ -94,6 +94,8 @@ class Plan(NamedTuple):
     every_open: bool = False
     # Resolved paths in which the warden serves nothing of that kind.
     withheld: Sequence[bytes] = ()
+    # Files that are not granted, and read as empty.
+    blank: Sequence[bytes] = ()
 
 
 class Job(NamedTuple):
