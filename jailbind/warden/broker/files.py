@@ -57,6 +57,9 @@ class Files:
             return True
         if not self._plan.every_open:
             return False
+        if opens and path in self._plan.blank and not flags & (os.O_ACCMODE | os.O_DIRECTORY):
+            caller.hand_over(notice, os.open(os.devnull, os.O_RDONLY), flags)
+            return True
         if self._tmp:
             named = tuple([self._tmp.meant_by(notice, path, opens) for path in named])
         for path in named:
