@@ -168,7 +168,7 @@ def test_etc_shows_what_is_public_and_holds_no_credential(project, request):
         done = subprocess.run([*namespace, *again], env={**os.environ, "IN_OWN_MOUNTS": "1"}, capture_output=True)
         assert b"1 passed" in done.stdout, done.stdout.decode()
         return
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "own", "/etc/opt"], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "ftp://me:dummy@own/", "/etc/opt"], check=True)
     script = """
         umask 022; cd /etc/opt; mkdir -m 700 closed; mkdir granted; echo 'a = 1' >app.ini
         for name in owner.ini closed/app.ini server.key granted/.npmrc "$0/file"; do cp app.ini $name; done
@@ -179,6 +179,8 @@ def test_etc_shows_what_is_public_and_holds_no_credential(project, request):
     expected = {f"read('/etc/opt/{name}')": "EACCES" for name in closed}
     expected["assert read('/etc/opt/app.ini') == 'a = 1\\n' and 'app.ini' in os.listdir('/etc/opt')"] = "ok"
     expected |= dict.fromkeys(["os.listdir('/etc/opt/closed')", "open('/etc/opt/app.ini', 'a')"], "EACCES")
+    expected["'dummy@own' in read('/proc/mounts') + read('/proc/self/mountinfo') or os.stat('')"] = "ENOENT"
+    expected["assert 'own/ /etc/opt' in read('/proc/mounts')"] = "ok"
     expected["os.fchmod(os.open('/etc/opt/app.ini', 0), 0o644)"] = "EPERM"
     check(project, expected, profile=PYTHON + 'read = ["/etc/opt/granted"]')
 

@@ -26,6 +26,14 @@ _PR_GET_AUXV = 0x41555856
 ALIASES = {b"/proc/mounts": b"/proc/self/mounts", b"/etc/mtab": b"/proc/self/mounts"}
 
 
+def _without_logins(fd: int) -> int:
+    """The source of a network mount can be an address with a password in it."""
+    import re
+
+    with open(fd, "rb") as mounts:
+        return memfd.sealed(re.sub(rb"://\S*@", b"://", mounts.read()))
+
+
 def open_entry(notice: Notice, path: bytes, flags: int, spares: set[int]) -> bool:
     """`path` is normalised. False leaves the open to Landlock."""
     if path.endswith((b"/net/dev", b"/net/if_inet6")) and not flags & os.O_ACCMODE:
@@ -50,7 +58,8 @@ def open_entry(notice: Notice, path: bytes, flags: int, spares: set[int]) -> boo
             # A program that walks /proc passes over a process that has gone, but may give up at EACCES.
             raise caller.failure(errno.ESRCH)
         wanted = flags & (os.O_ACCMODE | os.O_DIRECTORY)
-        caller.hand_over(notice, open_resolved(b"/".join(rest), wanted, RESOLVE_NO_SYMLINKS, folder), flags)
+        fd = open_resolved(b"/".join(rest), wanted, RESOLVE_NO_SYMLINKS, folder)
+        caller.hand_over(notice, _without_logins(fd) if entry[0].startswith(b"mount") else fd, flags)
     finally:
         os.close(folder)
     return True
