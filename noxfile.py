@@ -27,6 +27,13 @@ def _prepare(session, *packages):
 
 
 @nox.session
+def schemas(session):
+    """Write docs/schemas again, from the classes that define the formats."""
+    _prepare(session)
+    session.run("python", "tests/schemas.py")
+
+
+@nox.session
 def audit(session):
     """Learned profiles against strace, exports against their consumers, and the report in Chromium."""
     _prepare(session)

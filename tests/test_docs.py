@@ -65,7 +65,8 @@ def test_the_syscall_counts_are_current(project, name):
     profile, _ = load_profile(name, load_policy(str(project.root), None))
     on_x86_64 = compile_filter(surface.setting_of(profile, "x86_64")).names.values()
     count = len(surface.of_profile(profile).syscalls.intersection(on_x86_64))
-    assert f"| `{name}` | {count} |" in (DOCS / "policy.md").read_text()
+    row = "language" if profile.toolchains else name
+    assert f"| `{row}` | {count} |" in (DOCS / "policy.md").read_text()
 
 
 def test_the_readmes_first_command_works(project):

@@ -18,7 +18,7 @@ V1 = ROOT / "tests/fixtures/v1/receipts.jsonl"
 
 
 def test_the_published_schema_is_the_generated_one():
-    """docs/receipts.md has the command that regenerates it."""
+    """`nox -s schemas` writes it."""
     assert json.loads(PUBLISHED.read_text()) == schema_of(Event, "jailbind receipt")
 
 
