@@ -107,7 +107,7 @@ class Broker:
             if not granted and self._files.serve(notice, name, flags, named):
                 return
             self._witness.tried(notice, name, flags, named)
-            if flags & os.O_DIRECTORY and name.startswith("open") and self._files.open_ancestor(notice, flags, *named):
+            if not granted and name in ("open", "openat") and self._files.open_empty(notice, flags, *named):
                 return
         notice.proceed()  # Landlock decides.
 

@@ -57,9 +57,6 @@ class Files:
             return True
         if not self._plan.every_open:
             return False
-        if opens and path in self._plan.blank and not flags & (os.O_ACCMODE | os.O_DIRECTORY):
-            caller.hand_over(notice, os.open(os.devnull, os.O_RDONLY), flags)
-            return True
         if self._tmp:
             named = tuple([self._tmp.meant_by(notice, path, opens) for path in named])
         for path in named:
@@ -74,7 +71,16 @@ class Files:
                 return self._tmp.serve(notice, name, named)
         return False
 
-    def open_ancestor(self, notice: Notice, flags: int, path: bytes) -> bool:
+    def open_empty(self, notice: Notice, flags: int, path: bytes) -> bool:
+        """For programs that give up at a refusal. The open has been recorded, so it is still reported as one."""
+        if flags & os.O_DIRECTORY:
+            return self._open_ancestor(notice, flags, path)
+        if path not in self._plan.blank or flags & (os.O_ACCMODE | os.O_PATH):
+            return False
+        caller.hand_over(notice, os.open(os.devnull, os.O_RDONLY), flags)
+        return True
+
+    def _open_ancestor(self, notice: Notice, flags: int, path: bytes) -> bool:
         """Give an empty folder for one that cannot be listed, and lies on the way to a grant.
 
         Bun lists each folder above a file, and gives up at a refusal. libc's opendir, whose users expect refusals,
