@@ -68,7 +68,8 @@ def trivial_test(base):
 
 
 def drafts(base):
-    root = commit(tree(base / "large", int(os.environ.get("FILES", 100_000))))
+    files = int(os.environ.get("FILES", 100_000))
+    root = commit(tree(base / "large", files))
     (root / "plain.txt").write_text("0\n")
     numbers = itertools.count()
 
@@ -94,7 +95,7 @@ def drafts(base):
         for name in ours:
             rounds, burst = (9, 1) if "search" in name or "git" in name else (20, 10)
             times = interleave({"no draft": theirs[name], "draft": ours[name]}, rounds, burst=burst)
-            report(f"{name}, in 100,000 files", times, "no draft")
+            report(f"{name}, in {files:,} files", times, "no draft")
     for words in (
         ["read_repo_file", "path=a.txt"],
         ["read_repo_file", "path=p0/m0/d0/f0.py"],
