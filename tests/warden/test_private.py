@@ -157,16 +157,37 @@ def test_ordinary_settings_pass_and_a_comment_loses_its_credential():
     assert without_credentials(b"a = 1\n; password = dummy\nb = 2\n") == b"a = 1\n\nb = 2\n"
 
 
+def in_own_mounts(project, request, *folders):
+    """Whether this run can lay folders of its own over these. If not, it has run the test again so that it can."""
+    if os.environ.get("IN_OWN_MOUNTS"):
+        return True
+    namespace = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+    if not all(map(os.path.isdir, folders)) or subprocess.run([*namespace, "true"], capture_output=True).returncode:
+        pytest.skip(f"this user cannot make a mount namespace, or one of {folders} is missing")
+    again = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
+    again += [f"--basetemp={project.base}/t", f"{__file__}::{request.node.name}"]
+    done = subprocess.run([*namespace, *again], env={**os.environ, "IN_OWN_MOUNTS": "1"}, capture_output=True)
+    assert b"1 passed" in done.stdout, done.stdout.decode()
+    return False
+
+
+def test_certificates_are_found_where_arch_and_opensuse_keep_them(project, request):
+    if not in_own_mounts(project, request, "/etc/ssl", "/etc/ca-certificates", "/var/lib"):
+        return
+    script = """
+        for folder in /etc/ssl /etc/ca-certificates /var/lib; do mount -t tmpfs own $folder; done
+        mkdir /etc/ssl/certs /etc/ca-certificates/extracted /var/lib/ca-certificates
+        touch /etc/ca-certificates/extracted/tls-ca-bundle.pem /var/lib/ca-certificates/ca-bundle.pem /var/lib/other
+        ln -s ../../ca-certificates/extracted/tls-ca-bundle.pem /etc/ssl/certs/ca-certificates.crt
+        ln -s /var/lib/ca-certificates/ca-bundle.pem /etc/ssl/ca-bundle.pem
+    """
+    subprocess.run(["sh", "-ec", script], check=True)
+    expected = {f"read('/etc/ssl/{name}')": "ok" for name in ("certs/ca-certificates.crt", "ca-bundle.pem")}
+    check(project, expected | {"read('/var/lib/other')": "EACCES"}, profile=PYTHON + "every_open = false")
+
+
 def test_etc_shows_what_is_public_and_holds_no_credential(project, request):
-    """It runs again in a mount namespace, with a folder of its own laid over one in /etc."""
-    if not os.environ.get("IN_OWN_MOUNTS"):
-        namespace = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
-        if not os.path.isdir("/etc/opt") or subprocess.run([*namespace, "true"], capture_output=True).returncode:
-            pytest.skip("this user cannot make a mount namespace, or there is no /etc/opt")
-        again = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
-        again += [f"--basetemp={project.base}/t", f"{__file__}::{request.node.name}"]
-        done = subprocess.run([*namespace, *again], env={**os.environ, "IN_OWN_MOUNTS": "1"}, capture_output=True)
-        assert b"1 passed" in done.stdout, done.stdout.decode()
+    if not in_own_mounts(project, request, "/etc/opt"):
         return
     subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "ftp://me:dummy@own/", "/etc/opt"], check=True)
     script = """
