@@ -109,7 +109,7 @@ class ServerCall(_Call):
         return given | fixed
 
     def run(self, on_output: OnOutput | None = None, cancel: Cancel | None = None) -> Observation:
-        from jailbind.services.client import Interrupted
+        from jailbind.services.stdio import Interrupted
 
         running, tool, garbled = self._running, self._tool, self._client.pipes.garbled_lines
         if cancel and cancel.cancelled:

@@ -1,36 +1,21 @@
-"""The SDK's client for one MCP server, on a thread of its own, behind calls that block."""
+"""The SDK's client for one MCP server, behind calls that block."""
 
-import asyncio
-import contextlib
 import json
-import queue
-import signal
-import threading
-import time
-from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Coroutine
+from typing import Any, NamedTuple, TypeVar, cast
 
 import mcp_types as types
 from mcp.client.session import ClientSession
-from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.exceptions import MCPError
 
 from jailbind.jail.handle import Cancel
 from jailbind.services.schemas import Listed
-from jailbind.services.stdio import Pipes
+from jailbind.services.stdio import Interrupted, Pipes
 
 T = TypeVar("T")
 
 _MOST_PAGES = 100
-_CANCEL_SECONDS = 0.02
 _ASKED = "the server asked for input, which jailbind declines"
-
-
-class Interrupted(Exception):
-    """No answer came. `outcome` is "timeout", "cancelled" or "lost", and `why` follows "the server"."""
-
-    def __init__(self, outcome: str, why: str | None = None) -> None:
-        self.outcome = outcome
-        self.why = why
 
 
 class Reply(NamedTuple):
@@ -59,74 +44,30 @@ def _reply(result: object) -> Reply:
 
 
 class Client:
-    """It offers the server no sampling, roots or elicitation, and the SDK declines a request for any of them."""
+    """It offers the server no sampling, roots or elicitation. Its methods raise Interrupted."""
 
-    def __init__(self, to_server: int, from_server: int) -> None:
-        """It takes over the descriptors."""
-        self._loop = asyncio.new_event_loop()
-        ready = threading.Event()
-        self._thread = threading.Thread(target=self._run, args=(to_server, from_server, ready), daemon=True)
-        self._thread.start()
-        ready.wait()
+    def __init__(self) -> None:
+        self.pipes = Pipes()
+        # No model sees an output schema, and checking one would run the server's patterns in this process.
+        self._session = ClientSession(dispatcher=cast("Any", self.pipes), validate_tool_results=False)
 
-    def _run(self, to_server: int, from_server: int, ready: threading.Event) -> None:
-        async def hold() -> None:
-            self.pipes = Pipes(to_server, from_server)
-            # No model sees an output schema, and checking one would run the server's patterns in this process.
-            async with ClientSession(self.pipes, self.pipes, validate_tool_results=False) as self._session:
-                ready.set()
-                await self.pipes.drained.wait()
-
-        # An application may have given SIGPIPE its default action, and a server can close its input.
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
-        with contextlib.closing(asyncio.Runner(loop_factory=lambda: self._loop)) as runner:
-            try:
-                runner.run(hold())
-            finally:
-                ready.set()
-
-    def _ask(self, question: Callable[[], Awaitable[T]], deadline: float, cancel: Cancel | None) -> T:
-        answers: queue.SimpleQueue[tuple[T] | BaseException] = queue.SimpleQueue()
-        tasks: list[asyncio.Task[None]] = []
-
-        async def ask() -> None:
-            try:
-                answers.put((await question(),))
-            except BaseException as error:
-                answers.put(error)
-
-        self._soon(lambda: tasks.append(self._loop.create_task(ask())))
-        while not (cancel and cancel.cancelled) and (left := deadline - time.monotonic()) > 0:
-            try:
-                answer = answers.get(timeout=min(left, _CANCEL_SECONDS))
-            except queue.Empty:
-                if not self._thread.is_alive():
-                    raise Interrupted("lost") from None
-                continue
-            if isinstance(answer, tuple):
-                return answer[0]
-            if isinstance(answer, ConnectionClosedError | asyncio.CancelledError):
-                raise Interrupted("lost", self.pipes.problem)
-            if isinstance(answer, MCPError):
-                raise answer
+    def _run(self, asking: Coroutine[Any, Any, T], deadline: float, cancel: Cancel | None) -> T:
+        """The session waits only on the pipes, which block. So it needs no event loop, and no thread for one."""
+        self.pipes.deadline, self.pipes.cancel = deadline, cancel
+        try:
+            asking.send(None)
+        except StopIteration as end:
+            return cast("T", end.value)
+        except (ValueError, RuntimeError):
             # Not its message, which quotes the server.
-            raise Interrupted("lost", "sent an answer that is not valid MCP")
-        # The SDK then tells the server so.
-        self._soon(lambda: tasks[0].cancel())
-        with contextlib.suppress(queue.Empty):
-            answers.get(timeout=1)
-        raise Interrupted("cancelled" if cancel and cancel.cancelled else "timeout")
-
-    def _soon(self, action: Callable[[], object]) -> None:
-        with contextlib.suppress(RuntimeError):  # The loop has been closed.
-            self._loop.call_soon_threadsafe(action)
+            raise Interrupted("lost", "sent an answer that is not valid MCP") from None
+        asking.close()
+        raise Interrupted("lost", "cannot be spoken to with this version of the mcp package")
 
     async def _list(self) -> dict[str, Listed]:
         if not self._session.protocol_version:
             try:
                 await self._session.initialize()
-            except ConnectionClosedError:
-                raise
             except MCPError:
                 await self._session.discover()  # It speaks only the revisions that have no handshake.
         self.pipes.tools_changed = False
@@ -138,23 +79,17 @@ class Client:
             tools |= {tool.name: Listed(tool.description or "", tool.input_schema) for tool in page.tools}
             if not (cursor := page.next_cursor):
                 return tools
-        raise ValueError
+        raise Interrupted("lost", f"lists more than {_MOST_PAGES} pages of tools")
 
     def list_tools(self, deadline: float, cancel: Cancel | None) -> dict[str, Listed]:
-        """Raises Interrupted."""
         try:
-            return self._ask(self._list, deadline, cancel)
+            return self._run(self._list(), deadline, cancel)
         except MCPError as error:
             raise Interrupted("lost", f"answered with the error {error.code} when asked for its tools") from None
 
     def call(self, name: str, arguments: dict[str, Any], deadline: float, cancel: Cancel | None) -> Reply:
-        """Raises Interrupted."""
         try:
-            call = self._session.call_tool
-            return _reply(self._ask(lambda: call(name, arguments, allow_input_required=True), deadline, cancel))
+            asking = self._session.call_tool(name, arguments, allow_input_required=True)
+            return _reply(self._run(asking, deadline, cancel))
         except MCPError as error:
             return Reply(error.message, True)
-
-    def close(self) -> None:
-        self._soon(self.pipes.drained.set)
-        self._thread.join()

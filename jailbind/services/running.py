@@ -1,7 +1,6 @@
 """One run of a service, from its `started` receipt to its `finished` one."""
 
 import contextlib
-import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from jailbind.services.schemas import Listed
 
 NEEDS_MCP = "an MCP server needs the mcp package; run `pip install mcp`"
+_SURVEY_SECONDS = 1
 _POLL_SECONDS = 0.005
 # For a server whose input has ended to save what it holds, and for one whose output has ended to be seen to exit.
 _GRACE_SECONDS = 0.25
@@ -55,6 +55,7 @@ class Running:
         )
         self.prepared = jails.prepare(spec)
         self._planned = self.prepared.planned
+        self._next_survey = 0.0
         self.doors: Sequence[Door] = ()
         self.client: Client | None = None
         self.listing: Mapping[str, Listed] = {}
@@ -89,26 +90,23 @@ class Running:
 
     def _launch(self, recorder: Recorder, called: Called) -> None:
         prepared = self.prepared
-        with contextlib.ExitStack() as theirs:
-            stdin = stdout = None
-            if self.service.protocol == "mcp":
-                try:
-                    from jailbind.services.client import Client
-                except ImportError:
-                    raise JailUnavailable(NEEDS_MCP) from None
-                (stdin, to_server), (from_server, stdout) = os.pipe(), os.pipe()
-                theirs.callback(os.close, stdin)
-                theirs.callback(os.close, stdout)
-                self.client = Client(to_server, from_server)
-            prepared.spec = prepared.spec._replace(stdin_fd=stdin)
-            self._before = snapshots.snapshot(prepared.writable, settle=True) if called.mutating else None
-            recorder.started(prepared, called)
-            self._record = recorder, called
-            prepared.send_ahead(live=False, stdout_fd=stdout)
-            prepared.handle.go()
+        if self.service.protocol == "mcp":
+            try:
+                from jailbind.services.client import Client
+            except ImportError:
+                raise JailUnavailable(NEEDS_MCP) from None
+            self.client = Client()
+            prepared.spec = prepared.spec._replace(stdin_fd=self.client.pipes.stdin)
+        self._before = snapshots.snapshot(prepared.writable, settle=True) if called.mutating else None
+        recorder.started(prepared, called)
+        self._record = recorder, called
+        prepared.send_ahead(live=False, stdout_fd=self.client.pipes.stdout if self.client else None)
+        if self.client:
+            self.client.pipes.handed_over()
+        prepared.handle.go()
 
     def list_tools(self, deadline: float, cancel: Cancel | None) -> None:
-        from jailbind.services.client import Interrupted
+        from jailbind.services.stdio import Interrupted
 
         assert self.client
         try:
@@ -134,14 +132,17 @@ class Running:
 
     def has_died(self) -> bool:
         with self._lock:
-            return self.is_over or self.prepared.handle.has_ended() or bool(self.client and self.client.pipes.closed)
+            return self.is_over or self.prepared.handle.has_ended()
 
     def why_stale(self) -> str | None:
         """Its grants were fixed at its start. What has changed since, that only a new start can take in."""
         prepared, service = self.prepared, self.service
         if any(other.is_over for other in self.used):
             return "a service that it uses was"
-        planned = self._jails.planned(service.confinement)
+        planned = self._planned
+        # What is hidden is checked before every call. A whole survey would take as long as a server's answer.
+        if not self.client or time.monotonic() > self._next_survey or not planned.survey.has_same_restrictions():
+            planned, self._next_survey = self._jails.planned(service.confinement), time.monotonic() + _SURVEY_SECONDS
         if planned is not self._planned:
             now, then = planned.survey.facts, prepared.survey.facts
             if (now.hidden, now.protected) != (then.hidden, then.protected):
@@ -157,8 +158,9 @@ class Running:
         return None
 
     def catch_up(self) -> None:
-        """Between calls, make a server's copy as the workspace is. A service on a port keeps what it wrote there."""
+        """Between calls, hear a server out, and make its copy as the workspace is. Other services keep theirs."""
         if self.client:
+            self.client.pipes.catch_up()
             self.prepared.view.refresh()
             self.has_written = False
 
@@ -171,7 +173,7 @@ class Running:
             stack.callback(prepared.close)
             try:
                 if self.client:
-                    self.client.close()
+                    self.client.pipes.close()
                     deadline = time.monotonic() + _GRACE_SECONDS
                     while (
                         grace

@@ -1,142 +1,164 @@
-"""A jailed MCP server's pipes, as the two streams that the SDK's session takes. What the server can cost is bounded."""
+"""A jailed MCP server's pipes, as the dispatcher beneath the SDK's session. What the server can cost is bounded.
 
-import asyncio
+It blocks the calling thread, and reads only while it is asked to. Between calls, a server that floods holds up
+nothing but itself.
+"""
+
+import collections
+import contextlib
 import os
+import select
+import threading
 import time
-from typing import Self
+from collections.abc import Mapping
+from typing import Any
 
-import anyio
 import mcp_types as types
 import pydantic_core
-from mcp.shared.message import SessionMessage
+from mcp.shared.exceptions import MCPError
+
+from jailbind.jail.handle import Cancel
 
 LONGEST_MESSAGE = 64 << 20
-# Beyond either, reading pauses for the rest of the second. A flood then holds up only the server.
-_LINES_A_SECOND, _BYTES_A_SECOND = 5000, LONGEST_MESSAGE
-_MOST_UNANSWERED = 100
-_LAST_ANSWER_SECONDS = 1
 _READ_BYTES = 1 << 16
+_MOST_UNANSWERED = 100
+_CANCEL_MS = 20
+# After so many lines with no answer among them, reading slows down, and leaves the agent's other threads their turn.
+_FLOOD_LINES, _FLOOD_PAUSE = 10_000, 0.02
+
+
+class Interrupted(Exception):
+    """No answer came. `outcome` is "timeout", "cancelled" or "lost", and `why` follows "the server"."""
+
+    def __init__(self, outcome: str, why: str | None = None) -> None:
+        self.outcome = outcome
+        self.why = why
 
 
 class Pipes:
-    """Both streams at once. Use it on its event loop. It owns the descriptors."""
+    """One thread at a time makes requests. Any thread may close it."""
 
-    def __init__(self, to_server: int, from_server: int) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._to_server, self._from_server = to_server, from_server
+    def __init__(self) -> None:
+        # We keep the server's end of its input open too, so that writing can never raise SIGPIPE in the agent.
+        self.stdin, self._to_server = os.pipe()
+        self._from_server, self.stdout = os.pipe()
+        os.set_blocking(self._to_server, False)
+        self._poller = select.poll()
+        self._poller.register(self._from_server, select.POLLIN)
+        self._in_use = threading.Lock()
         self._unread, self._unsent = bytearray(), bytearray()
-        self._messages: asyncio.Queue[SessionMessage | None] = asyncio.Queue()
-        self._second = self._lines = self._bytes = self._unanswered = 0
+        self._lines = collections.deque[bytes]()
+        self._requests = self._unanswered = 0
+        # The limits of the next request.
+        self.deadline = 0.0
+        self.cancel: Cancel | None = None
         self.closed = False
-        # Set a while after the session has taken the last message, which may be an answer still on its way.
-        self.drained = asyncio.Event()
-        # Why we stopped listening, if the server did not simply end.
-        self.problem: str | None = None
         self.garbled_lines = 0
         self.tools_changed = False
-        os.set_blocking(to_server, False)
-        os.set_blocking(from_server, False)
-        self._resume()
 
-    def _resume(self) -> None:
-        if not self.closed:
-            self._loop.add_reader(self._from_server, self._read)
+    def handed_over(self) -> None:
+        """The server has its output, whose end now shows that it has gone."""
+        if self.stdout >= 0:
+            os.close(self.stdout)
+            self.stdout = -1
 
-    def _read(self) -> None:
-        try:
-            data = os.read(self._from_server, _READ_BYTES)
-        except BlockingIOError:
-            return
-        if (second := int(now := time.monotonic())) != self._second:
-            self._second, self._lines, self._bytes = second, 0, 0
-        *ends, rest = data.split(b"\n")
-        for end in ends:
-            line, self._unread = self._unread + end, bytearray()
-            self._take(line)
-        self._unread += rest
-        self._lines, self._bytes = self._lines + len(ends), self._bytes + len(data)
-        if len(self._unread) > LONGEST_MESSAGE:
-            self.close(f"sent a message of more than {LONGEST_MESSAGE >> 20} MB")
-        elif not data:
-            self.close()
-        elif not self.closed and (self._lines > _LINES_A_SECOND or self._bytes > _BYTES_A_SECOND):
-            self._loop.remove_reader(self._from_server)
-            self._loop.call_later(second + 1 - now, self._resume)
+    def _send(self, message: Mapping[str, Any]) -> None:
+        self._unsent += pydantic_core.to_json({"jsonrpc": "2.0", **message}) + b"\n"
+        self._write()
 
-    def _take(self, line: bytearray) -> None:
-        # Many servers print a banner or a log line among their messages.
-        if not line.lstrip().startswith(b"{"):
-            self.garbled_lines += bool(line.strip())
-            return
-        try:
-            fields = pydantic_core.from_json(line.decode(errors="replace"))
-        except ValueError:
-            self.garbled_lines += 1
-            return
-        if "method" in fields and "id" not in fields:
-            # No notification goes further: its words are the server's, and the SDK would log some of them.
-            self.tools_changed |= fields["method"] == "notifications/tools/list_changed"
-            return
-        kind = types.JSONRPCRequest if "method" in fields else types.JSONRPCResponse
-        try:
-            message = (types.JSONRPCError if "error" in fields else kind).model_validate(fields)
-        except ValueError:
-            self.garbled_lines += 1
-            if "jsonrpc" in fields:
-                self.close("sent a malformed message")
-            return
-        self._unanswered = self._unanswered + 1 if self._unsent and "method" in fields else 0
-        if self._unanswered > _MOST_UNANSWERED:
-            self.close("kept asking without reading the answers")
-        self._messages.put_nowait(SessionMessage(message))
-
-    async def send(self, item: SessionMessage, /) -> None:
-        if self.closed:
-            raise anyio.BrokenResourceError
-        is_waiting = bool(self._unsent)
-        self._unsent += item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
-        if not is_waiting and not self._write():
-            self._loop.add_writer(self._to_server, lambda: self._write() and self._loop.remove_writer(self._to_server))
-
-    def _write(self) -> bool:
-        """Whether nothing is left to write."""
-        try:
+    def _write(self) -> None:
+        with contextlib.suppress(BlockingIOError):
             del self._unsent[: os.write(self._to_server, self._unsent)]
-        except BlockingIOError:
-            pass
-        except OSError:
-            self._unsent.clear()  # The server has gone, which the end of its output will show.
-        return not self._unsent
+        if self._unsent:
+            self._poller.register(self._to_server, select.POLLOUT)
 
-    def close(self, problem: str | None = None) -> None:
-        if not self.closed:
-            self.closed, self.problem, self._unread = True, problem, bytearray()
-            self._loop.remove_reader(self._from_server)
-            self._loop.remove_writer(self._to_server)
-            os.close(self._from_server)
-            os.close(self._to_server)
-            self._messages.put_nowait(None)
+    def _pump(self, milliseconds: float) -> None:
+        for fd, _ in self._poller.poll(milliseconds):
+            if fd == self._to_server:
+                self._poller.unregister(fd)
+                self._write()
+            elif not (data := os.read(fd, _READ_BYTES)):
+                raise Interrupted("lost")
+            else:
+                first, *rest = data.split(b"\n")
+                self._unread += first
+                if rest:
+                    self._lines += (bytes(self._unread), *rest[:-1])
+                    self._unread = bytearray(rest[-1])
+                elif len(self._unread) > LONGEST_MESSAGE:
+                    raise Interrupted("lost", f"sent a message of more than {LONGEST_MESSAGE >> 20} MB")
 
-    async def receive(self) -> SessionMessage:
-        if (message := await self._messages.get()) is None:
-            raise anyio.EndOfStream
-        return message
-
-    async def __anext__(self) -> SessionMessage:
+    def _take(self, line: bytes) -> dict[str, Any] | None:
+        """Deal with a line, and return it if it is an answer."""
         try:
-            return await self.receive()
-        except anyio.EndOfStream:
-            raise StopAsyncIteration from None
+            fields = pydantic_core.from_json(line.decode(errors="replace")) if line.lstrip()[:1] == b"{" else None
+        except ValueError:
+            fields = None
+        if not fields or "jsonrpc" not in fields:
+            # Many servers print a banner or a log line among their messages.
+            self.garbled_lines += bool(line.strip())
+        elif "method" not in fields:
+            return dict(fields)
+        elif "id" not in fields:
+            # No notification goes further: its words are the server's.
+            self.tools_changed |= fields["method"] == "notifications/tools/list_changed"
+        else:
+            self._decline(fields["id"], fields["method"])
+        return None
 
-    def __aiter__(self) -> Self:
-        return self
+    def _decline(self, number: object, method: object) -> None:
+        """A server gets no sampling, roots or elicitation, nor whatever else it may ask for."""
+        self._unanswered = self._unanswered + 1 if self._unsent else 0
+        if self._unanswered > _MOST_UNANSWERED or len(str(number)) > _READ_BYTES:
+            raise Interrupted("lost", "kept asking without reading the answers")
+        error = {"code": types.METHOD_NOT_FOUND, "message": "jailbind declines this request"}
+        self._send({"id": number, **({"result": {}} if method == "ping" else {"error": error})})
 
-    async def aclose(self) -> None:
-        self.close()
+    def catch_up(self) -> None:
+        """Take in what the server has said since the last call, as far as one read goes."""
+        with self._in_use, contextlib.suppress(Interrupted):  # The next request meets it again.
+            if not self.closed:
+                self._pump(0)
+                while self._lines:
+                    self._take(self._lines.popleft())
 
-    async def __aenter__(self) -> Self:
-        return self
+    def _await(self, number: int) -> dict[str, Any]:
+        lines = 0
+        while not self.closed:
+            lines += len(self._lines)
+            while self._lines:
+                if (answer := self._take(self._lines.popleft())) and answer.get("id") in (number, str(number)):
+                    return answer
+            is_cancelled = self.cancel and self.cancel.cancelled
+            if (left := self.deadline - time.monotonic()) <= 0 or is_cancelled:
+                self._send({"method": "notifications/cancelled", "params": {"requestId": number}})
+                raise Interrupted("cancelled" if is_cancelled else "timeout")
+            if lines > _FLOOD_LINES:
+                lines = 0
+                time.sleep(_FLOOD_PAUSE)
+            self._pump(min(left * 1000, _CANCEL_MS))
+        raise Interrupted("cancelled")
 
-    async def __aexit__(self, *_: object) -> None:
-        self.close()
-        self._loop.call_later(_LAST_ANSWER_SECONDS, self.drained.set)
+    async def send_raw_request(self, method: str, params: Mapping[str, Any] | None, _: object = None) -> dict[str, Any]:
+        """Raises MCPError, Interrupted, or ValueError for an answer that is not JSON-RPC."""
+        with self._in_use:
+            if not self.closed:
+                self._requests += 1
+                self._send({"id": self._requests, "method": method, **({"params": params} if params else {})})
+            answer = self._await(self._requests)
+        if "error" in answer:
+            raise MCPError.from_error_data(types.JSONRPCError.model_validate(answer).error)
+        return types.JSONRPCResponse.model_validate(answer).result
+
+    async def notify(self, method: str, params: Mapping[str, Any] | None, _: object = None) -> None:
+        with self._in_use:
+            if not self.closed:
+                self._send({"method": method, **({"params": params} if params else {})})
+
+    def close(self) -> None:
+        """Call it once. A request that is under way ends as cancelled."""
+        self.closed = True
+        with self._in_use:
+            self.handed_over()
+            for fd in (self.stdin, self._to_server, self._from_server):
+                os.close(fd)

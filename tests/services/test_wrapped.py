@@ -113,7 +113,7 @@ def test_output_is_bounded_masked_and_text(project, wrapped, monkeypatch, caplog
         ("flood x", "lost", "more than 64 MB"),
         ("flood garbageNEWLINE", "timeout", "that are not MCP"),
         ('flood {"jsonrpc":"2.0","id":1,"method":"ping"}NEWLINE', "lost", "without reading the answers"),
-        ("malformed 7", "lost", "a malformed message"),
+        ("malformed 7", "lost", "not valid MCP"),
         ('malformed {"content":7}', "lost", "not valid MCP"),
     ],
 )
