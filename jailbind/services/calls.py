@@ -144,7 +144,7 @@ class ServerCall(_Call):
                 wrote = bool(self._prepared.view.changes())
             except Refusal:
                 wrote = True
-            self._running.has_written = wrote and self._tool.mutating
+            self._running.is_soiled, self._running.has_written = wrote, wrote and self._tool.mutating
             if wrote and not self._tool.mutating:
                 self.notes += ("this tool may not change files, so what it wrote was dropped",)
 

@@ -1,6 +1,7 @@
 """One run of a service, from its `started` receipt to its `finished` one."""
 
 import contextlib
+import itertools
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 NEEDS_MCP = "an MCP server needs the mcp package; run `pip install mcp`"
 _SURVEY_SECONDS = 1
+_CALLS_TO_A_REFRESH = 32
 _POLL_SECONDS = 0.005
 # For a server whose input has ended to save what it holds, and for one whose output has ended to be seen to exit.
 _GRACE_SECONDS = 0.25
@@ -61,8 +63,11 @@ class Running:
         self.listing: Mapping[str, Listed] = {}
         # What had been seen of it, and when.
         self.seen, self.seen_at = Observation("running"), 0.0
-        # Whether its last call changed files, so that the next change to its view is probably that one.
+        # Whether its last call was to change files, so that the next change to its view is probably that one.
         self.has_written = False
+        # Whether its copy holds what it wrote, which has to be undone before the next call.
+        self.is_soiled = False
+        self._calls = itertools.count()
         # By tool id, the listing that the tool was last found to fit.
         self.checked: dict[int, object] = {}
         self.is_over = False
@@ -157,12 +162,20 @@ class Running:
             return "files in the workspace have changed"
         return None
 
-    def catch_up(self) -> None:
-        """Between calls, hear a server out, and make its copy as the workspace is. Other services keep theirs."""
+    def catch_up(self, is_mutating: bool) -> None:
+        """Before a call, hear a server out, and make its copy as the workspace is."""
         if self.client:
             self.client.pipes.catch_up()
-            self.prepared.view.refresh()
-            self.has_written = False
+            # Now and then even if it is, since each file that was read meanwhile makes looking for changes slower.
+            is_due = next(self._calls) % _CALLS_TO_A_REFRESH == 0
+            if (
+                is_mutating
+                or is_due
+                or self.is_soiled
+                or (self.service.keep_running and self.prepared.view.is_behind())
+            ):
+                self.prepared.view.refresh()
+            self.is_soiled = self.has_written = False
 
     def end(self, grace: bool = True) -> Observation:
         """Leave no process, and write the `finished` receipt. It may be called again."""

@@ -68,7 +68,7 @@ class _Slot:
                 self._changed.wait(_CANCEL_SECONDS)
             running = self._restart(why, request) if why or not self.running else self.running
             if to_call:
-                running.catch_up()
+                running.catch_up(request.called.mutating)
             request.check_draft(
                 running.prepared.view.draft_digest if not self.service.keep_running or to_call else None
             )
@@ -160,7 +160,7 @@ class Services:
         """What builds the jail of a call that needs services. Nothing is started until it is called, past the gate."""
 
         def prepare(spec: JailSpec) -> PreparedCall:
-            called = Called(tool.id, False, self._policy.sha256)
+            called = Called(tool.id, tool.mutating, self._policy.sha256)
             request = _Request(called, recorder, cancel, spec.admitted_draft if tool.leads_out else None)
             call: ServerCall | UsingCall
             try:
