@@ -82,6 +82,13 @@ def toolchains(session):
 
 
 @nox.session
+def services(session):
+    """Real MCP servers, PostgreSQL and Redis as services and as host ports, and clients with an injected token."""
+    _prepare(session)
+    session.run("python", "tests/slow/services.py", *session.posargs)
+
+
+@nox.session
 def kernels(session):
     """The confinement tests on Debian's 6.1 and 6.12 kernels, under qemu. Needs root, on Debian 12."""
     _prepare(session)
@@ -153,6 +160,7 @@ def bench(session):
         "receipts",
         "audit",
         "proxy",
+        "services",
         "changes",
         "views",
     ):

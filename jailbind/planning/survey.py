@@ -50,6 +50,9 @@ class Survey:
             return False
         if self.facts.cache and self.facts.cache != _cache(self.confinement, self.workspace):
             return False
+        return self.has_same_restrictions()
+
+    def has_same_restrictions(self) -> bool:
         return self.outside is None or self.workspace.restrictions(self.secrecy, self.outside) is self.restrictions
 
 
