@@ -28,10 +28,20 @@ class Search:
     """`cwd` is the tool's working folder in the workspace, and `program` its argv[0]: a bare name or a full path."""
 
     def __init__(
-        self, *, workspace: str, cwd: str, program: str, profile: Profile, tool_folder: str, cache: str | None
+        self,
+        *,
+        workspace: str,
+        cwd: str,
+        program: str,
+        profile: Profile,
+        tool_folder: str,
+        cache: str | None,
+        has_stand_ins: bool = True,
     ) -> None:
         self.workspace, self.cwd, self.program, self.profile = workspace, cwd, program, profile
         self.tool_folder, self.cache = tool_folder, cache
+        # Whether the warden can give the tool other content for a file.
+        self.has_stand_ins = has_stand_ins
         self.home = real_path(os.path.expanduser("~"))
         self.variables: Mapping[str, str] = os.environ
         self.folders: Mapping[str, Sequence[str]] = _COMMON_FOLDERS

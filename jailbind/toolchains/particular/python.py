@@ -4,14 +4,13 @@ import os
 import re
 from collections.abc import Iterator
 
-from jailbind.fs.files import read_small
 from jailbind.fs.paths import beneath, lies_under, real_path
 from jailbind.jail import places
 from jailbind.jail.facts import Supply
 from jailbind.jail.grants import SYSTEM
 from jailbind.toolchains import executables, managers, prefixes, resolver, support
 from jailbind.toolchains.definitions import Definition
-from jailbind.toolchains.particular import environments
+from jailbind.toolchains.particular import editables, environments
 from jailbind.toolchains.search import Search
 
 _NAME = re.compile(r"(?:python|pypy)[\d.]*t?")
@@ -101,21 +100,6 @@ def _pytest_limit(search: Search) -> Supply:
     return Supply(env={"TOX_ENV_DIR": places.parse("{scratch}")}, leading={"PYTEST_ADDOPTS": limit})
 
 
-def _has_editable_install(prefix: str, search: Search) -> bool:
-    sites = search.matching(prefix, "lib*/python*/site-packages")
-    sites += search.matching(search.folder("user"), "lib/python*/site-packages")
-    files = (file for site in sites for file in search.matching(site, "*.pth"))
-    return any("editable" in os.path.basename(file) or re.search(r"(?m)^[/.]", search.text(file)) for file in files)
-
-
-def _startup(search: Search) -> Supply:
-    """Makes Python import the project from the copy that it runs in. Nothing is added where it would anyway."""
-    startup = read_small(os.path.join(os.path.dirname(__file__), "python_startup.py")) or b""
-    folder = support.furnish(search, {"sitecustomize.py": startup})
-    env: dict[str, places.Text] = {"JAILBIND_WORKSPACE": search.workspace, "JAILBIND_COPY": places.parse("{workspace}")}
-    return Supply(support=(folder,), env=env, leading={"PYTHONPATH": folder})
-
-
 def _tox(search: Search) -> Supply:
     """tox uses the environments that it has already made, where they are, and installs nothing."""
     settings = (
@@ -154,10 +138,10 @@ def find(definition: Definition, search: Search) -> Supply | None:
     )
     found = [_for_script(definition, search, bin_folder), chosen, needed, *others, _pytest_limit(search)]
     uses_tox = not search.profile.write and any(f"{search.cwd}/.tox" == os.path.dirname(other) for other in further)
-    if uses_tox:
-        found.append(_tox(search))
-    if uses_tox or any(_has_editable_install(each, search) for each in (prefix, *further)):
-        found.append(_startup(search))
+    found += [_tox(search), editables.startup(search)] if uses_tox else []
+    # An interpreter that is granted without its packages has no editable install to show.
+    with_packages = [] if needed.listed and not environments.is_virtual(prefix, search) else [prefix]
+    found.append(editables.supply([*with_packages, *further, search.folder("user")], search))
     if not os.path.lexists(f"{bin_folder}/python"):
         # Debian has only python3, and a recipe's script says `python`.
         folder = support.furnish(search, {"python": program})
