@@ -22,6 +22,8 @@ class Supply(NamedTuple):
     listed: tuple[str, ...] = ()
     # The operator's settings that read as empty, for programs that give up at a file which they cannot read.
     blank: tuple[str, ...] = ()
+    # What the tool reads in place of these files, where the warden sees every open. The text can name the workspace.
+    stand_ins: Mapping[str, Text] = MappingProxyType({})
     # Folders of jailbind's own making. They lie among its hidden files, and are granted all the same.
     support: tuple[str, ...] = ()
     write: tuple[str, ...] = ()

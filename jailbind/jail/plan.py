@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 
+from jailbind.fs.paths import lies_under
 from jailbind.fs.programs import SYSTEM_PATH
 from jailbind.jail import grants, places, syscalls
 from jailbind.jail.facts import Facts, Site, Supply
@@ -16,7 +17,7 @@ _OPENS = frozenset(("open", "openat"))
 _SCRATCH, _CACHE = (("", place, "") for place in ("scratch", "cache"))
 
 
-def _sees_every_open(profile: Profile, host: Host) -> bool:
+def sees_every_open(profile: Profile, host: Host) -> bool:
     # Where a signal can fail a notified call, it must not be as common a call as open.
     return profile.every_open and host.listener and bool(host.signals)
 
@@ -25,6 +26,14 @@ def _withheld(facts: Facts) -> list[bytes]:
     """What the warden must not open or make for a tool in /etc or /tmp."""
     outside = (path for path in (*facts.hidden, *facts.protected) if not path.startswith(f"{facts.searched[0]}/"))
     return sorted(os.fsencode(path) for path in {*facts.searched, *outside})
+
+
+def _stand_ins(facts: Facts, site: Site) -> dict[bytes, bytes]:
+    texts = {path: text for supply in facts.supplies for path, text in supply.stand_ins.items()}
+    filled = {path: places.show(places.fill(text, {"workspace": site.root})) for path, text in texts.items()}
+    # What is made from a hidden file would show it.
+    shown = {path: text for path, text in filled.items() if not (text and lies_under(path, facts.hidden))}
+    return {os.fsencode(path): os.fsencode(text) for path, text in shown.items()}
 
 
 def _is_held_at_open(confinement: Confinement, host: Host) -> bool:
@@ -44,7 +53,7 @@ def setting_for(confinement: Confinement, host: Host, arch: str) -> syscalls.Set
         loopback=profile.network == "loopback",
         shm=profile.shm,
         terminals=profile.terminals,
-        every_open=_sees_every_open(profile, host),
+        every_open=sees_every_open(profile, host),
         observed=trace.syscalls if trace else _OPENS if _is_held_at_open(confinement, host) else frozenset(),
     )
 
@@ -139,9 +148,10 @@ def plan_for(confinement: Confinement, facts: Facts, site: Site) -> Plan:
         trace=trace.options if trace else None,
         start_ahead=_may_start_ahead(confinement, site) or _is_held_at_open(confinement, facts.host),
         takes_file=confinement.takes_file,
-        every_open=_sees_every_open(profile, facts.host),
+        every_open=sees_every_open(profile, facts.host),
         withheld=_withheld(facts),
         blank=[os.fsencode(path) for supply in facts.supplies for path in supply.blank],
+        stand_ins=_stand_ins(facts, site),
     )
 
 

@@ -93,14 +93,24 @@ def _git(confinement: Confinement, root: str) -> list[Supply]:
     return [supply.for_tool(root, tool_folder(root, "git.private"), in_copy=in_copy, is_pinned=is_pinned)]
 
 
-def _toolchains(confinement: Confinement, root: str, cwd: str, name: str, cache: str | None) -> list[Supply]:
+def _toolchains(
+    confinement: Confinement, root: str, cwd: str, name: str, cache: str | None, host: Host
+) -> list[Supply]:
     """With the programs on the operator's PATH."""
     profile, folder = confinement.profile, tool_folder(root, confinement.name)
     if profile.limits.processes == 1 and not profile.toolchains and programs.is_of_the_system(name):
         return []
     from jailbind.toolchains import resolver, search
 
-    looking = search.Search(workspace=root, cwd=cwd, program=name, profile=profile, tool_folder=folder, cache=cache)
+    looking = search.Search(
+        workspace=root,
+        cwd=cwd,
+        program=name,
+        profile=profile,
+        tool_folder=folder,
+        cache=cache,
+        has_stand_ins=plan.sees_every_open(profile, host),
+    )
     return [resolver.supply_for(looking)]
 
 
@@ -151,7 +161,7 @@ def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey
     known = plan.known_places(root, cache)
     name = program.named(confinement.program, cwd, known)
     supplies = _git(confinement, root) if root in (*read, *write) else []
-    supplies += _toolchains(confinement, root, cwd, name, cache)
+    supplies += _toolchains(confinement, root, cwd, name, cache, host)
     if profile.hosts:
         from jailbind.planning.egress import settings
 
