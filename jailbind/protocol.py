@@ -96,6 +96,8 @@ class Plan(NamedTuple):
     withheld: Sequence[bytes] = ()
     # Files that are not granted, and read as empty.
     blank: Sequence[bytes] = ()
+    # What the tool reads in place of these files, by their resolved paths.
+    stand_ins: Mapping[bytes, bytes] | None = None
 
 
 class Job(NamedTuple):
