@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 
-from jailbind.kernel import rights
+from jailbind.kernel import memfd, rights
 from jailbind.warden.broker import caller, leftovers, paths, proc, redirects
 
 TYPE_CHECKING = False
@@ -45,6 +45,8 @@ class Files:
         self._spares = spares
         self._tmp: Tmp | None = None
         self._empty = b""
+        self._stand_ins = self._plan.stand_ins or {}
+        self._stand_in_names = {path.rpartition(b"/")[2] for path in self._stand_ins}
         # Paths in /usr and /etc that need no help.
         self._plain: set[bytes] = set()
 
@@ -57,6 +59,8 @@ class Files:
             return True
         if not self._plan.every_open:
             return False
+        if opens and path.rpartition(b"/")[2] in self._stand_in_names and self._open_stand_in(notice, path, flags):
+            return True
         if self._tmp:
             named = tuple([self._tmp.meant_by(notice, path, opens) for path in named])
         for path in named:
@@ -113,6 +117,13 @@ class Files:
 
     def _is_withheld(self, path: bytes) -> bool:
         return any((path + b"/").startswith(root.rstrip(b"/") + b"/") for root in self._plan.withheld)
+
+    def _open_stand_in(self, notice: Notice, path: bytes, flags: int) -> bool:
+        content = self._stand_ins.get(paths.resolved(path))
+        if content is None or flags & (os.O_ACCMODE | os.O_DIRECTORY):
+            return False
+        caller.hand_over(notice, memfd.sealed(content), flags)
+        return True
 
     def _open_proc(self, notice: Notice, path: bytes, flags: int) -> bool:
         if path == b"/proc" or not (flags & os.O_ACCMODE or self._ruleset.denies(b"/proc", rights.READ_FILE)):
