@@ -16,7 +16,7 @@ def read(binder, path):
 
 
 def waiting_cats(pools):
-    return [process for process in keeper_of(pools).children(recursive=True) if process.name() == "cat"]
+    return [process for process in keeper_of(pools).children(recursive=True) if process.cmdline()[:1] == ["cat"]]
 
 
 @pytest.mark.skipif(not LISTENER, reason="without a listener nothing is started ahead")
