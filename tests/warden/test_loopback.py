@@ -303,6 +303,8 @@ DEFERRALS = {
 @needs_listener
 @pytest.mark.parametrize("deferral", DEFERRALS)
 def test_a_connection_that_is_put_off_does_not_reach_the_ports_next_owner(project, deferral):
+    if "filter" in deferral and os.geteuid():
+        pytest.skip("recent kernels let only root filter a TCP socket, so there would be no control")
     script = f"""
         import ctypes, os, select, socket, struct, sys
         drop = ctypes.c_uint64(6)
