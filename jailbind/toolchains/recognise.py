@@ -23,7 +23,7 @@ _NOT_PROJECTS = frozenset(
     """.split()
 )
 # A repository can have any number of these, and this runs whenever the embedded policy is loaded.
-_MOST_FOLDERS, _MOST_FILES = 60, 20
+_MOST_FOLDERS, _MOST_FILES = 60, 300
 
 
 class Suite(NamedTuple):
@@ -42,6 +42,7 @@ class Project:
     def __init__(self, root: str) -> None:
         self._root = root
         self._listings: dict[str, list[str]] = {}
+        self._signs: dict[tuple[str, str], bool] = {}
 
     def _names(self, folder: str) -> list[str]:
         if folder not in self._listings:
@@ -71,16 +72,17 @@ class Project:
         return paths
 
     def shows(self, suite: Suite, signs: Sequence[str]) -> bool:
-        for sign in signs:
-            if sign.startswith("@"):
-                if self.shows(suite, suite.definition.signs[sign[1:]]):
-                    return True
-                continue
+        return any(self._has_sign(suite, sign) for sign in signs)
+
+    def _has_sign(self, suite: Suite, sign: str) -> bool:
+        if sign.startswith("@"):
+            return self.shows(suite, suite.definition.signs[sign[1:]])
+        if (suite.folder, sign) not in self._signs:
             patterns, _, wanted = sign.partition(": ")
-            for path in (path for pattern in patterns.split() for path in self._matching(suite.folder, pattern)):
-                if not wanted or re.search(wanted, self._text(path), re.MULTILINE):
-                    return True
-        return False
+            paths = (path for pattern in patterns.split() for path in self._matching(suite.folder, pattern))
+            found = any(not wanted or re.search(wanted, self._text(path), re.MULTILINE) for path in paths)
+            self._signs[suite.folder, sign] = found
+        return self._signs[suite.folder, sign]
 
     def _text(self, path: str) -> str:
         return (read_small(f"{self._root}/{path}") or b"")[:100_000].decode("utf-8-sig", "replace")
@@ -90,7 +92,7 @@ class Project:
         recipes: Sequence[Recipe] = getattr(suite.definition, job)
         for recipe in recipes:
             wanted = (self.shows(suite, signs) for signs in (recipe.when, recipe.also) if signs)
-            if all(wanted) and not self.shows(suite, recipe.unless):
+            if not self.shows(suite, recipe.unless) and all(wanted):
                 return recipe
         lender = suite.definition.borrows
         return self.recipe(Suite(shipped()[lender], suite.folder), job) if lender else None

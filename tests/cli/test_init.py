@@ -77,6 +77,8 @@ NPM_TEST = '{"scripts": {"test": "echo testing"}}'
         ({"test_a.py": "\ufeff" + UNITTEST.replace("\n", "\r\n")}, "python -m unittest"),
         ({"test_a.py": UNITTEST, "requirements-dev.txt": "pytest"}, "python -m pytest"),
         ({"test_a.py": UNITTEST + "def test_c(): pass"}, "python -m pytest"),
+        ({"test_a.py": UNITTEST, "tests/unit/test_b.py": "def test_c(): pass"}, "python -m pytest"),
+        ({"Makefile.am": "", "configure.ac": "", "CMakeLists.txt": ""}, "sh -ec [ -x configure ]"),
         ({"deno.json": "{}", "package.json": "{}"}, "deno test"),
         ({"bun.lock": "", "package.json": "{}"}, "bun test"),
         ({"Gemfile": "", ".rspec": "", "package.json": "{}"}, "bundle exec rspec"),

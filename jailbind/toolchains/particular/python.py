@@ -15,7 +15,7 @@ from jailbind.toolchains.search import Search
 
 _NAME = re.compile(r"(?:python|pypy)[\d.]*t?")
 _PYTEST_FILES = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
-_PYTEST_SECTION = re.compile(r"^\s*\[(tool[.:])?pytest\b", re.MULTILINE)
+_PYTEST_SECTION = re.compile(r"^[ \t]*\[(tool[.:])?pytest\b", re.MULTILINE)
 
 
 def _without_packages(real: str, search: Search) -> Supply:
