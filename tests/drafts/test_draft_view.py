@@ -288,3 +288,16 @@ def test_the_receipt_and_the_policys_pin_are_for_the_drafts_program(project):
     assert "sha256 that the policy pins" in binder.dispatch("fixed").detail
     change(binder, **{"run.sh": None})
     assert "not found in the draft" in binder.dispatch("free").detail
+
+
+def test_a_file_that_only_the_draft_has_is_hidden_by_its_name(project, binder):
+    project.git("init", "-q")
+    change(binder, **{"note.txt": "hunter2\n", "private/key": "hunter2\n"})
+    search = 'tools.search = { id = 30, builtin = "search" }\ntools.diff = { id = 31, builtin = "git_diff" }\n'
+    for hide, is_seen in (("", True), ('hide = ["*.txt", "private"]\n', False)):
+        binder = project.binder(hide + search + POLICY, draft="fix")
+        results = [binder.dispatch("search", {"pattern": "hunter"}), binder.dispatch("diff")]
+        results += [binder.execute(profile, ["cat", "note.txt", "private/key"]) for profile in ("process", "copy")]
+        for result in results:
+            assert ("hunter2" in result.for_model()) == is_seen
+            assert "note.txt" in result.for_model() or is_seen

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from jailbind.errors import JailUnavailable
+from jailbind.fs.change import is_file
 from jailbind.fs.files import read_small
 from jailbind.fs.paths import beneath
 from jailbind.workspace import storage
@@ -59,6 +60,9 @@ class _Tracking:
         self._secrecy = secrecy
         self.is_tracked = workspace.is_tracked
         self.as_committed: set[str] = set()
+
+    def hides(self, path: str) -> bool:
+        return bool(self._secrecy.hides(path))
 
     def fixture(self, path: str) -> tuple[bytes, int] | None:
         """What is committed is no secret from code that can run git, unless the operator has named it."""
@@ -158,6 +162,8 @@ class CopyView(View):
                 if self._overlay() is source.overlay:
                     raise JailUnavailable("the draft is damaged: the content of one of its files is lost") from None
         slot.mark, self._source, self.size = mark, source, slot.ledger.size
+        drafted = source.overlay.entries.items() if self.is_writable or wanted.with_git else ()
+        self.withheld = tuple(path for path, entry in drafted if is_file(entry.now) and self._tracking.hides(path))
         self.fixtures = frozenset(self._tracking.as_committed)
         self.draft_digest = source.overlay.digest if workspace.draft else None
         if not wanted.draft_only:

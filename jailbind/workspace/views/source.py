@@ -59,9 +59,10 @@ class Shape(NamedTuple):
 
 
 class Tracking(Protocol):
-    """What git knows of an absolute path."""
+    """What git knows of an absolute path, and whether a relative one is hidden by its name."""
 
     def is_tracked(self, path: str) -> bool: ...
+    def hides(self, path: str) -> bool: ...
     def fixture(self, path: str) -> tuple[bytes, int] | None: ...
 
 
@@ -244,6 +245,9 @@ class Source:
         overlay = self.overlay
         entry = overlay.entries.get(path)
         if entry and is_file(entry.now):
+            # It was written under another policy, or by a tool whose profile hides less.
+            if self.tracking.hides(path):
+                return None if self.shape.writable else (SEALED, 1, 0, 0)
             return (BLOB, entry.now, entry.shown_mode)
         is_folder = beneath_draft is not None and beneath_draft[0] == DIR
         if not entry and path not in overlay.implied:

@@ -18,6 +18,8 @@ class View:
     git_top: str | None = None
     # Hidden files that it has all the same, because they are exactly as committed.
     fixtures: frozenset[str] = frozenset()
+    # The draft's own files that it hides.
+    withheld: tuple[str, ...] = ()
 
     def __init__(self, root: str, draft_digest: str | None = None) -> None:
         self.root = root
