@@ -71,8 +71,10 @@ class PreparedCall:
 
     @property
     def withheld(self) -> tuple[str, ...]:
-        withheld, fixtures = self.planned.withheld, self.view.fixtures
-        return tuple(path for path in withheld if path not in fixtures) if fixtures else withheld
+        withheld, view = self.planned.withheld, self.view
+        if view.fixtures or view.withheld:
+            return tuple(sorted({*withheld, *view.withheld} - view.fixtures))
+        return withheld
 
     @property
     def writable(self) -> list[str]:
