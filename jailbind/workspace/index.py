@@ -11,8 +11,8 @@ from jailbind.workspace.secrets import enters_git
 # git names these itself, and they are most of a repository's folders.
 _GIT_BULK = ("objects", "refs", "logs", "lfs", "rr-cache")
 _MOST_REMEMBERED = 100_000
-# A smaller tree is listed again in about the time that storing it takes.
-_WORTH_STORING = 2000
+# For each folder: whether it has pointers, then what makes a StoredFolder.
+_Records = dict[str, tuple[bool, tuple[int, int], int, dict[str, int], bytes]]
 # One series for all journals, so that a mark from a tree that was dropped is older than any tree made since.
 _marks = itertools.count(1)
 
@@ -65,7 +65,7 @@ class Tree:
         self._watches: inotify.Watches | None = None
         self._may_watch = True
         self._root_inode = 0, 0
-        self._stored: stored.Records = {}
+        self._stored: _Records = {}
         self._unstored = 0
 
     @property
@@ -175,7 +175,7 @@ class Tree:
     def store(self, files_read: int = 0) -> None:
         """For the next process, if that would save it enough."""
         self._unstored += files_read
-        if self._unstored >= _WORTH_STORING:
+        if self._unstored >= stored.WORTH_STORING:
             self._unstored = 0
             # What lies in a folder that this process has not entered may serve the next one.
             unentered = tuple(f"{path}/" for path in self._unentered if self._deferred)

@@ -13,7 +13,7 @@ from jailbind.workspace.git.checkouts import Checkout, Checkouts
 from jailbind.workspace.names import shipped
 from jailbind.workspace.secrets import Reason, Secrecy
 
-_HEAD_BYTES, _SHORTEST_KEY = 1024, 24
+_HEAD_BYTES, _SHORTEST_KEY = 8192, 24
 _BY_OTHERS = stat.S_IRGRP | stat.S_IROTH
 _BEFORE_TEXT = b"\xef\xbb\xbf \t\r\n"
 
@@ -111,9 +111,12 @@ class Inspector:
             return None
         if self._secrecy.reveals(path[len(self._root) + 1 :]) or self._is_dependency(os.path.dirname(path)):
             return None
-        if self.is_tracked(path):
+        if not (is_key or self.others_can_read()):
             return None
-        return Reason.PRIVATE_KEY if is_key else Reason.OWNER_ONLY if self.others_can_read() else None
+        # Not merely staged: `git add -A` takes in a key as readily as any other file.
+        if (checkout := self.checkout(os.path.dirname(path))) and checkout.has_committed(path):
+            return None
+        return Reason.PRIVATE_KEY if is_key else Reason.OWNER_ONLY
 
     def judge(self, path: str, status: os.stat_result, fd: int | None = None) -> Reason | None:
         """One regular file."""
@@ -122,24 +125,31 @@ class Inspector:
             return reason if self._confirms_doubt(path, fd) else None
         return reason or self._stands_out(path, status, status.st_size >= _SHORTEST_KEY and _starts_with_key(path, fd))
 
-    def judge_folder(self, path: str, folder: Folder, by_name: dict[str, Reason]) -> dict[str, Reason]:
+    def unvouched(self, path: str, folder: Folder) -> list[str]:
+        """The files of a folder that their content or mode could hide."""
+        parent = path.rpartition("/")[0]
+        if parent in self._around and not any(
+            ".git" in names for names in (folder.files, folder.folders, folder.links)
+        ):
+            self._around[path] = self._around[parent]
+        if not folder.files or secrets.dependencies().of(f"{path}/"[len(self._root) + 1 :]):
+            return []
+        checkout = self.checkout(path)
+        return checkout.unvouched(path, folder.files) if checkout else [*folder.files]
+
+    def judge_folder(
+        self, path: str, folder: Folder, by_name: dict[str, Reason], unvouched: list[str]
+    ) -> dict[str, Reason]:
         """The hidden ones of a folder's files, given what their names say."""
         found = {
             name: reason
             for name, reason in by_name.items()
             if reason is not Reason.DOUBTFUL or (name in folder.files and self._confirms_doubt(f"{path}/{name}"))
         }
-        parent = path.rpartition("/")[0]
-        if parent in self._around and not any(
-            ".git" in names for names in (folder.files, folder.folders, folder.links)
-        ):
-            self._around[path] = self._around[parent]
-        if secrets.dependencies().of(f"{path}/"[len(self._root) + 1 :]):
-            return found
-        checkout, now = self.checkout(path), time.time_ns()
-        tracked, start = (checkout.tracked, f"{path}/"[len(checkout.top) + 1 :]) if checkout else ((), "")
-        untracked = [name for name in folder.files if start + name not in tracked and name not in by_name]
-        for name in untracked if untracked and not self._is_dependency(path) else ():
+        now = time.time_ns()
+        for name in unvouched if unvouched and not self._is_dependency(path) else ():
+            if name in by_name:
+                continue
             try:
                 status = os.lstat(file := f"{path}/{name}")
             except OSError:

@@ -8,12 +8,15 @@ from typing import NamedTuple
 
 from jailbind.fs.listing import Folder
 from jailbind.fs.paths import ancestors, beneath
-from jailbind.workspace import autorun
+from jailbind.fs.programs import stamp
+from jailbind.workspace import autorun, secrets
 from jailbind.workspace.git.checkouts import Checkout
 from jailbind.workspace.index import Tree
 from jailbind.workspace.inspection import Inspector
+from jailbind.workspace.names import shipped
 from jailbind.workspace.pointers import Pointers
 from jailbind.workspace.secrets import Reason, Secrecy, enters_git, is_protected_name
+from jailbind.workspace.verdicts import Verdicts
 
 
 class Found(NamedTuple):
@@ -55,27 +58,55 @@ class Search:
                 if news:
                     self.found = {path: found for path, found in (before | news).items() if found}
                 return
-        anew = {path: found for path in tree.folders if (found := self._look(path, inspector))}
+        verdicts = self._verdicts(inspector)
+        anew = {path: found for path in tree.folders if (found := self._look(path, inspector, verdicts))}
+        if verdicts:
+            verdicts.store(tree.folders)
         self._consulted, self._baseline = set(inspector.consulted), inspector.baseline
         self.found = before if anew == before else anew
 
-    def _look(self, path: str, inspector: Inspector) -> Found | None:
+    def _verdicts(self, inspector: Inspector) -> Verdicts | None:
+        """They hold for as long as the same work trees have the same index and HEAD."""
+        tree = self.tree
+        if tree.root != self._root:
+            return None
+        checkouts = filter(None, map(inspector.checkout, {self._root, *tree.with_pointers}))
+        names = shipped("secrets"), shipped("autorun"), stamp(secrets.__file__)
+        grounds = names, {checkout.top: checkout.stamps for checkout in checkouts}
+        return Verdicts(self._root, (self._secrecy.hide, self._secrecy.reveal), grounds)
+
+    def _by_names(self, path: str, folder: Folder) -> Found | None:
+        if self._secrecy not in folder.memo:
+            relative = f"{path}/"[len(self._root) + 1 if beneath(path, self._root) else 0 :]
+            protected = list(filter(is_protected_name, (*folder.files, *folder.folders, *folder.links)))
+            hidden = self._secrecy.among(relative, [*folder.files, *folder.links])
+            # A socket or a FIFO leads to a process outside the call.
+            hidden |= dict.fromkeys(folder.others, Reason.SPECIAL)
+            folder.memo[self._secrecy] = _found(
+                hidden, protected, ".git" in protected or autorun.is_environment(folder)
+            )
+        found: Found | None = folder.memo[self._secrecy]
+        return found
+
+    def _look(self, path: str, inspector: Inspector, verdicts: Verdicts | None = None) -> Found | None:
         if not (folder := self.tree.folders.get(path)):
             return None
-        is_inside = beneath(path, self._root)
-        if self._secrecy not in folder.memo:
-            relative = f"{path}/"[len(self._root) + 1 if is_inside else 0 :]
-            protected = list(filter(is_protected_name, (*folder.files, *folder.folders, *folder.links)))
-            folder.memo[self._secrecy] = self._secrecy.among(relative, [*folder.files, *folder.links]), protected
-        by_name, protected = folder.memo[self._secrecy]
-        if is_inside and not enters_git(path[len(self._root) :]):
-            hidden = inspector.judge_folder(path, folder, by_name)
-        else:
-            hidden = {name: reason for name, reason in by_name.items() if reason is not Reason.DOUBTFUL}
-        # A socket or a FIFO leads to a process outside the call.
-        hidden |= dict.fromkeys(folder.others, Reason.SPECIAL)
-        is_landmark = ".git" in protected or autorun.is_environment(folder)
-        return Found(hidden, protected, is_landmark) if hidden or protected or is_landmark else None
+        known = verdicts.of(path, folder) if verdicts else None
+        if known and known[1] and not known[2]:
+            return None
+        named = None if known and known[1] else self._by_names(path, folder)
+        by_name, protected, is_landmark = named or ({}, [], False)
+        if not beneath(path, self._root) or enters_git(path[len(self._root) :]):
+            clear: dict[str, Reason] = {name: why for name, why in by_name.items() if why is not Reason.DOUBTFUL}
+            return _found(clear, protected, is_landmark)
+        unvouched = known[2] if known else inspector.unvouched(path, folder)
+        if verdicts and not known:
+            verdicts.add(path, folder, not named, unvouched)
+        return _found(inspector.judge_folder(path, folder, by_name, unvouched), protected, is_landmark)
+
+
+def _found(hidden: dict[str, Reason], protected: list[str], is_landmark: bool) -> Found | None:
+    return Found(hidden, protected, is_landmark) if hidden or protected or is_landmark else None
 
 
 def _is_landmark(found: Found | None) -> bool:

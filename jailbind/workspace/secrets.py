@@ -2,8 +2,9 @@
 
 import enum
 import functools
+import itertools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from jailbind.workspace import patterns
 from jailbind.workspace.names import Names, shipped
@@ -15,8 +16,8 @@ class Reason(enum.Enum):
     PATTERN = "the policy's `hide` names it"
     NAME = "its name is that of a secret"
     DOUBTFUL = "its name is often that of a secret, and it is not exactly as committed"
-    PRIVATE_KEY = "it is untracked and starts with a private key"
-    OWNER_ONLY = "it is untracked and only its owner can read it"
+    PRIVATE_KEY = "it is not committed, and starts with a private key"
+    OWNER_ONLY = "it is not committed, and only its owner can read it"
     OTHER_NAME = "it is a hidden file under another name"
     GIT_CREDENTIAL = "git's configuration could keep a credential in it"
     GIT_DATA = "it is git's own data"
@@ -30,10 +31,8 @@ class Reason(enum.Enum):
 is_protected_name = re.compile(r"\.git|jailbind\.toml", re.IGNORECASE).fullmatch
 enters_git = re.compile(r"(?:\A|/)\.git(?:/|\Z)", re.IGNORECASE).search
 
-# What editors, file managers and people add to a copy's name. Written backwards, so that it is matched from the end
-# once, and not tried from every position.
-_ADDED = re.compile(r"(?:[~#]|\)\d+\(|\d+|(?:ypoc|kab|pukcab|dlo|giro|evas|[a-p]ws|pmt|wen)(?=[ ._-]))[ ._-]*").match
-_SUFFIX_LIKE = frozenset(("env", "json", "yaml", "yml", "toml", "tfvars", "key", "pem"))
+_SEPARATORS, _MOST_ENDINGS = " ._-", 4
+_SUFFIX_LIKE = frozenset(("env", "json", "yaml", "yml", "toml", "tfvars", "key", "pem", "md", "txt"))
 
 
 @functools.cache
@@ -52,25 +51,50 @@ def is_template(name: str) -> bool:
     return (words[-1] if words and last in _SUFFIX_LIKE else last) in shipped("secrets")["templates"]
 
 
+@functools.cache
+def _words(kind: str) -> frozenset[str]:
+    return frozenset(shipped("secrets")[kind])
+
+
+def _less_one_addition(text: str) -> str:
+    """Without the last thing that an editor, a file manager or a person added to a copy's name."""
+    if text.endswith(("~", "#", " ")):
+        return text[:-1]
+    if text.endswith(")") and "(" in text:
+        return text[: text.rindex("(")]
+    if text[-1:].isdigit():
+        # With the T of a time such as 20240101T1200.
+        rest = text.rstrip("0123456789:")
+        return rest[:-1] if rest.endswith("t") and rest[-2:-1].isdigit() else rest
+    if ".sync-conflict-" in text:
+        return text.partition(".sync-conflict-")[0]
+    at = max(map(text.rfind, _SEPARATORS))
+    # File managers add a word of the user's language after a space.
+    return text[:at] if at > 0 and (text[at] == " " or text[at + 1 :] in _words("copies")) else text
+
+
 def _shortened(text: str) -> list[str]:
-    found, backwards, end = [], text[::-1], 0
-    while added := _ADDED(backwards, end):
-        end = added.end()
-        found.append(text[:-end])
+    found = []
+    while (shorter := _less_one_addition(text).rstrip(_SEPARATORS)) and shorter != text:
+        found.append(text := shorter)
     return found
 
 
 def _originals(name: str) -> list[str]:
     """The names that this one could be a copy of."""
     found = _shortened(name)
-    stem, dot, suffix = name.rpartition(".")
-    if stem:
+    for longer in (name, *found[:_MOST_ENDINGS]):
+        stem, dot, suffix = longer.rpartition(".")
         found += [shorter + dot + suffix for shorter in _shortened(stem)]
     if found and name[0] in ".#":
         found += [shorter[1:] for shorter in found]
     if name.startswith("copy of "):
         found += [longer.removeprefix("copy of ") for longer in (name, *found)]
     return found
+
+
+def _is_source(name: str) -> bool:
+    return name.rpartition(".")[2] in _words("sources") and name[0] != "." and "." in name
 
 
 @functools.lru_cache(1 << 14)
@@ -80,6 +104,9 @@ def _could_be_secret(name: str) -> bool:
 
 def _by_default(folder: str, name: str) -> Reason | None:
     reason = None
+    # A copy of a template is one too, but a template that has been made someone's own is not.
+    if is_template(name.rstrip("~").removesuffix(".bak").removesuffix(".orig")):
+        return None
     for candidate in (name, *_originals(name.lower())):
         found = _secret_names().of(folder + candidate)
         if found is False or (found and is_template(candidate)):
@@ -95,7 +122,7 @@ class Secrecy:
     """The default secret names, with a profile's `hide` and `reveal`. Paths are relative."""
 
     def __init__(self, hide: tuple[str, ...], reveal: tuple[str, ...]) -> None:
-        self.hide = hide
+        self.hide, self.reveal = hide, reveal
         self.is_named_by_pattern = patterns.matcher(hide)
         self.reveals = patterns.matcher(reveal)
         self._leads_to_hidden = patterns.leading_to(hide)
@@ -103,7 +130,9 @@ class Secrecy:
 
     def among(self, folder: str, names: Collection[str]) -> dict[str, Reason]:
         """Those of a folder's files that their names hide, or make doubtful. `folder` is empty or ends with a slash."""
-        suspects = names if _secret_names().has_say_in(folder) else filter(_could_be_secret, names)
+        suspects: Iterable[str] = names
+        if not _secret_names().has_say_in(folder):
+            suspects = filter(_could_be_secret, itertools.filterfalse(_is_source, names))
         found = {name: reason for name in suspects if (reason := _by_default(folder, name))}
         if self.hide:
             found.update((name, Reason.PATTERN) for name in names if self.is_named_by_pattern(folder + name))

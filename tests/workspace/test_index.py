@@ -11,7 +11,8 @@ from jail.probing import policy_for
 from jailbind.errors import Refusal
 from jailbind.jail.spec import PathGrant
 from jailbind.policy.paths import open_checked
-from jailbind.workspace import index
+from jailbind.workspace import stored
+from jailbind.workspace.git import checkouts
 from jailbind.workspace.secrets import Reason, secrecy
 from jailbind.workspace.workspace import Workspace
 
@@ -92,7 +93,7 @@ def test_a_new_file_costs_its_folder_and_a_dependency_folder_nothing(project, li
 
 
 def test_a_later_process_lists_only_what_changed_and_misses_nothing(project, listed, monkeypatch):
-    monkeypatch.setattr(index, "_WORTH_STORING", 1)
+    monkeypatch.setattr(stored, "WORTH_STORING", 1)
     for name in ("a/file", "b/file", "c/file"):
         project.write(name, "some ordinary text, long enough")
     settle()
@@ -103,9 +104,32 @@ def test_a_later_process_lists_only_what_changed_and_misses_nothing(project, lis
     listed.clear()
     assert Workspace(project.root).restrictions(DEFAULT).withheld == expected
     assert [path for path in listed if str(path).startswith(str(project.root))] == [f"{project.root}/b"]
-    (stored,) = os.scandir(f"{os.environ['XDG_STATE_HOME']}/jailbind/index")
-    os.truncate(stored, stored.stat().st_size - 3)
+    for file in os.scandir(f"{os.environ['XDG_STATE_HOME']}/jailbind/index"):
+        os.truncate(file, file.stat().st_size - 3)
     assert Workspace(project.root).restrictions(DEFAULT).withheld == expected
+
+
+def test_a_later_process_does_not_read_gits_index_until_that_has_changed(project, monkeypatch):
+    def withheld(hiding=DEFAULT):
+        return set(Workspace(project.root).restrictions(hiding).withheld)
+
+    monkeypatch.setattr(stored, "WORTH_STORING", 1)
+    monkeypatch.setattr(checkouts, "_FEW_FILES", 0)
+    for name in ("a/fixture", "b/deep/fixture"):
+        project.write(name, KEY)
+    project.git("init", "-q")
+    project.git("add", "-A")
+    project.git("commit", "-qm", "Commit")
+    settle()
+    assert withheld() == set()
+    with monkeypatch.context() as patched:
+        patched.delattr(checkouts.indexfile, "entries")
+        assert withheld() == set()
+    assert withheld(secrecy(("a/",), ())) == {"a/fixture"}
+    project.git("rm", "-q", "--cached", "a/fixture")
+    assert withheld() == {"a/fixture"}
+    project.git("init", "-q", "b")
+    assert withheld() == {"a/fixture", "b/deep/fixture"}
 
 
 @pytest.mark.parametrize(("policy", "intent"), [(None, "read_repo_file"), (CAT, "probe")], ids=["default", "own"])

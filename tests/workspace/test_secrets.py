@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from jailbind.workspace.git import checkouts
 from jailbind.workspace.secrets import Reason, secrecy
 from jailbind.workspace.workspace import Workspace
 
@@ -16,16 +17,23 @@ CLEAR = shlex.split("""
     .streamlit/secrets.toml .cargo/credentials.toml .vault_pass .secrets .envs/.production/.django app.env.production
     .gnupg/private-keys-v1.d/a.key .env2 .npmrc.~1~ prod.env.save.1 prod.env.20270104 .netrc.1 id_rsa_work.bak
     '.env copy' '.env (1)' '.env - Copy (2)' 'id_rsa copy' 'Copy of .env' 'config/master copy 2.key'
+    '.env (copy)' '.pgpass (3rd copy)' '.env Kopie' '.env (conflicted copy 2027-01-04)' .npmrc.local master.key.txt
+    terraform.tfstate.gz id_ed25519.tar.gz .env.example.local
 """)
 DOUBTFUL = shlex.split("""
     service-account.json credentials.json client_secret_1.json token.json server.key privkey.pem cert.p12 release.jks
     terraform.tfvars kubeconfig secrets.yaml .mcp.json .cursor/mcp.json .yarnrc.yml .venv/pip.conf .m2/settings.xml
     auth.json .flaskenv local.settings.json server.key.bak credentials-old.json 'credentials (1).json'
+    'credentials (copy).json' 'credentials - Kopie.json' credentials.sync-conflict-20270104-120000-ABCDEFG.json
+    server.key.20270104T1200 secrets.prod.yaml credentials_old.json.gz kubeconfig-prod api_key.txt prod.tfplan
+    app-firebase-adminsdk-a1.json
 """)
 ORDINARY = """
     _version.py secrets.py credentials.py keyboard.js config.json settings.xml id_rsa.pub id_rsa_test.go cacert.pem
     locales/en/auth.json terraform.example.tfvars secrets.yaml.example .env.dist tokens.json env.py .environment
     node_modules/tls/test/server.key .venv/lib/python3.11/site-packages/grpc/roots1.pem
+    .env.example.bak .env.j2 .env.d.ts .secrets.baseline vendor/tls/ca.pem password_reset_subject.txt design-tokens.json
+    test_credentials.py master.key.md
 """.split()
 
 
@@ -90,6 +98,10 @@ def test_no_default_tool_shows_a_secret(checkout):
         "-----BEGIN PGP PRIVATE KEY BLOCK-----\n",
         "# created: today\n# public key: age1\nAGE-SECRET-KEY-1DUMMY\n",
         '{\n  "type": "service_account",\n',
+        '{"client_id": "1", "type": "service_account"}',
+        f"# for the bastion\n\n{KEY}",
+        f"-----BEGIN CERTIFICATE-----\n{'A' * 2000}\n-----END CERTIFICATE-----\n{KEY}",
+        "apiVersion: v1\nclusters:\n- cluster:\n",
     ],
 )
 def test_a_key_that_is_written_into_an_untracked_file_hides_it(checkout, start):
@@ -102,6 +114,36 @@ def test_a_key_that_is_written_into_an_untracked_file_hides_it(checkout, start):
     assert hidden(workspace, secrecy((), ("deep/",))) == {}
     commit(checkout)
     assert hidden(workspace) == {}
+
+
+@pytest.mark.parametrize("few", [0, 1000], ids=["large", "small"])
+@pytest.mark.parametrize(
+    "steps", ["add -N .", "add -A", "add -A; write-tree", "add -A; update-index --index-version=4"]
+)
+def test_staging_a_secret_does_not_show_it(checkout, monkeypatch, steps, few):
+    monkeypatch.setattr(checkouts, "_FEW_FILES", few)
+    for name in ("fixture", "old/fixture", "old/deep/fixture", "same/deep/fixture"):
+        checkout.write(name, KEY)
+    commit(checkout)
+    keys = dict.fromkeys(["deploy", "old/deploy", "old/new/deep/deploy", "new/deploy"], Reason.PRIVATE_KEY)
+    for name in keys:
+        checkout.write(name, KEY)
+    checkout.write("notes", "dummy").chmod(0o600)
+    workspace = Workspace(checkout.root)
+    for step in steps.split(";"):
+        checkout.git(*step.split())
+        assert hidden(workspace) == keys | {"notes": Reason.OWNER_ONLY}
+    commit(checkout)
+    assert hidden(workspace) == {}
+
+
+def test_only_the_trees_that_lead_to_a_staged_file_are_read(checkout):
+    for name in ("a/b/file", "a/c/file", "d/e/file"):
+        checkout.write(name)
+    commit(checkout)
+    checkout.write("a/c/new")
+    checkout.git("add", "a/c/new")
+    assert set(checkouts.Checkouts(str(checkout.root)).at(str(checkout.root))._differing) == {"", "a/", "a/c/"}
 
 
 def test_an_owner_only_file_is_hidden_only_where_it_stands_out(checkout):

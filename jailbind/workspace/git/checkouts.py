@@ -1,8 +1,11 @@
 """Which files git tracks, and what is committed of them, read as data."""
 
+import contextlib
 import functools
 import os
 import stat
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from jailbind.fs.files import read_small
 from jailbind.fs.paths import beneath
@@ -10,6 +13,8 @@ from jailbind.fs.programs import Stamp, stamp
 from jailbind.workspace.git import indexfile, repository
 
 _LARGEST_FILE, _SAMPLE = 1 << 26, 32
+# So many files are looked into in less time than it takes to load the reader of git's objects.
+_FEW_FILES = 1000
 
 
 class Checkout:
@@ -26,25 +31,78 @@ class Checkout:
         consulted += [f"{found.common}/{name}" for name in (branch, "packed-refs", "reftable/tables.list")]
         consulted += [f"{self.top}/.git"] * (found.own != f"{self.top}/.git")
         consulted += [repository.trust_record(self.top)] * bool(found.untrusted)
-        self._stamps: dict[str, Stamp] = {path: stamp(path) for path in consulted}
+        self.stamps: dict[str, Stamp] = {path: stamp(path) for path in consulted}
 
     def is_current(self) -> bool:
-        return all(stamp(path) == seen for path, seen in self._stamps.items())
+        return all(stamp(path) == seen for path, seen in self.stamps.items())
 
     @functools.cached_property
+    def _index(self) -> tuple[frozenset[str], bytes]:
+        """The names, and what follows the last entry's flags."""
+        own, size = self._repository.own, repository.oid_bytes(self._repository.common)
+        index = repository.data(own, "index") or b""
+        entries = list(indexfile.entries(index, size))
+        rest = index[entries[-1][1] + 2 :] if entries else b""
+        # A split index names, by its id, a second file with most of the entries.
+        for name in repository.index_files(own) if b"link" in (rest or index) else ():
+            if name.startswith("sharedindex.") and (shared := repository.data(own, name)) and shared[-size:] in index:
+                entries += indexfile.entries(shared, size)
+        names = os.fsdecode(b"\0".join([name for name, _ in entries])).split("\0")
+        return frozenset(filter(None, names)), rest
+
+    @property
     def tracked(self) -> frozenset[str]:
         """Relative to `top`."""
-        own, size = self._repository.own, repository.oid_bytes(self._repository.common)
-        indexes = [index := repository.data(own, "index") or b""]
-        # A split index names, by its id, a second file with most of the entries.
-        for name in repository.index_files(own) if b"link" in index else ():
-            if name.startswith("sharedindex.") and (shared := repository.data(own, name)) and shared[-size:] in index:
-                indexes.append(shared)
-        names = [name for content in indexes for name, _ in indexfile.entries(content, size)]
-        return frozenset(os.fsdecode(b"\0".join(names)).split("\0")) - {""}
+        return self._index[0]
 
     def tracks(self, path: str) -> bool:
         return path[len(self.top) + 1 :] in self.tracked
+
+    def has_committed(self, path: str) -> bool:
+        """Whether a file is tracked, and is not new since HEAD. Its content may have changed."""
+        folder, _, name = path.rpartition("/")
+        return self.tracks(path) and not self._uncommitted(folder, [name])
+
+    def unvouched(self, folder: str, names: Iterable[str]) -> list[str]:
+        """Of a folder's files, at least all that it has not committed."""
+        return [*names] if len(self.tracked) <= _FEW_FILES else self._uncommitted(folder, names)
+
+    def _uncommitted(self, folder: str, names: Iterable[str]) -> list[str]:
+        tracked, start = self.tracked, f"{folder}/"[len(self.top) + 1 :]
+        # The nearest folder that HEAD has, and that differs from the index, decides.
+        differing, nearest, child = self._differing, start, ""
+        while nearest and nearest not in differing:
+            parent, slash, child = nearest[:-1].rpartition("/")
+            nearest = parent + slash
+        if nearest not in differing or f"{child}/" in differing[nearest]:
+            return [name for name in names if start + name not in tracked]
+        at_head = () if child else differing[nearest]
+        return [name for name in names if name not in at_head or start + name not in tracked]
+
+    @functools.cached_property
+    def _differing(self) -> dict[str, set[str]]:
+        """HEAD's names in each folder where the index may have others. A folder's name ends with a slash.
+
+        If HEAD cannot be read, the index is taken at its word.
+        """
+        from jailbind.workspace.git.cachetree import tree_ids
+
+        if self._head.startswith(b"ref: "):
+            return {"": set()}  # Nothing has been committed yet.
+        staged, found = tree_ids(self._index[1], 2, repository.oid_bytes(self._repository.common)), {}
+        with self._objects() as store:
+            waiting = [(b"", store[self._head].tree)]
+            while waiting:
+                folder, tree = waiting.pop()
+                if staged.get(folder) != tree:
+                    entries = [(name + b"/" * stat.S_ISDIR(mode), oid) for name, mode, oid in store[tree].items()]
+                    found[os.fsdecode(folder)] = {os.fsdecode(name) for name, _ in entries}
+                    waiting += [(folder + name, oid) for name, oid in entries if name.endswith(b"/")]
+                    # A tree can name one subtree many times over, and so stand for more folders than any disk has.
+                    if len(found) > len(self.tracked) + _FEW_FILES:
+                        return {}
+            return found
+        return {}
 
     def sample(self, folder: str) -> list[str]:
         """A few of the tracked files beneath a folder, evenly spread."""
@@ -75,25 +133,29 @@ class Checkout:
         head = known.get(b"HEAD", b"")
         return known.get(head.removeprefix(b"ref: "), head)
 
-    def _read(self, name: bytes) -> tuple[bytes, int] | None:
+    @contextlib.contextmanager
+    def _objects(self) -> Iterator[Any]:
+        """The block ends early if an object cannot be read."""
         from dulwich.object_format import SHA1, SHA256
-        from dulwich.object_store import DiskObjectStore, tree_lookup_path
-        from dulwich.objects import Commit, ObjectID
+        from dulwich.object_store import DiskObjectStore
 
-        # dulwich would follow every pointer, and so fetch another repository's files.
-        if self._repository.untrusted:
-            return None
         kind = SHA1 if repository.oid_bytes(self._repository.common) == SHA1.oid_length else SHA256
-        store = DiskObjectStore(self._repository.stores[0], object_format=kind)
-        try:
-            if not isinstance(head := store[ObjectID(self._head)], Commit):
-                return None
-            mode, blob = tree_lookup_path(store.__getitem__, head.tree, name)
+        # dulwich has no one class for damaged data, a missing object and an unborn branch.
+        with contextlib.suppress(Exception):
+            # It would follow every pointer, and so fetch another repository's files.
+            if self._repository.untrusted:
+                yield {}
+            else:
+                with contextlib.closing(DiskObjectStore(self._repository.stores[0], object_format=kind)) as store:
+                    yield store
+
+    def _read(self, name: bytes) -> tuple[bytes, int] | None:
+        from dulwich.object_store import tree_lookup_path
+
+        with self._objects() as store:
+            mode, blob = tree_lookup_path(store.__getitem__, store[self._head].tree, name)
             return (store[blob].as_raw_string(), stat.S_IMODE(mode)) if stat.S_ISREG(mode) else None
-        except Exception:  # dulwich has no one class for damaged data, a missing object and an unborn branch.
-            return None
-        finally:
-            store.close()
+        return None
 
 
 class Checkouts:
