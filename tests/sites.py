@@ -20,6 +20,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 class Handler(SimpleHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def do_GET(self):
         self.server.requests.append(self.headers)
@@ -48,7 +49,11 @@ def certify(project):
     """A self-signed certificate in the workspace, and a server's context that presents it."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(days=1)
-    names = [x509.DNSName("localhost"), *(x509.IPAddress(ip_address(f"127.0.0.{last}")) for last in (1, 2))]
+    names = [
+        x509.DNSName("localhost"),
+        x509.DNSName("api.example.org"),
+        *(x509.IPAddress(ip_address(f"127.0.0.{last}")) for last in (1, 2)),
+    ]
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
     builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=False)
     pem, private = serialization.Encoding.PEM, project.outside / "key"

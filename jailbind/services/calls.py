@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from jailbind.errors import Refusal, ServiceUnavailable
+from jailbind.fs import programs
 from jailbind.jail import places
 from jailbind.jail.handle import Cancel, OnOutput
 from jailbind.jail.spec import JailSpec
@@ -21,6 +22,7 @@ from jailbind.services.since import since
 
 # After a longer pause, what a server was denied meanwhile is set aside first, as no part of the next call.
 _PAUSE_SECONDS = 0.01
+_NAMES_A_PATH = re.compile(r"(?i)(path|dir|directory|folder|file|filename|root|repo|cwd|source|destination)s?$").search
 _NOTHING = Output(b"", b"", 0, hashlib.sha256().hexdigest())
 
 
@@ -102,9 +104,17 @@ class ServerCall(_Call):
     def send_ahead(self, live: bool) -> None:
         """The server hears nothing of a call before its `started` receipt."""
 
+    def _moved(self, value: Any) -> Any:
+        """A model knows the workspace by its real path, and the server by its copy's."""
+        if isinstance(value, list):
+            return list(map(self._moved, value))
+        return self._prepared.view.moved(value) if isinstance(value, str) else value
+
     def _arguments(self) -> dict[str, Any]:
         renames = dict(self._remote.renames)
         given = {renames.get(name, name): value for name, value in json.loads(self.spec.stdin).items()}
+        if self._prepared.view.is_copy:
+            given = {name: self._moved(value) if _NAMES_A_PATH(name) else value for name, value in given.items()}
         fixed: dict[str, Any] = _filled(json.loads(self._remote.fixed), self._prepared.site.root)
         return given | fixed
 
@@ -116,6 +126,7 @@ class ServerCall(_Call):
             return Observation("cancelled")
         if time.monotonic() - running.seen_at > _PAUSE_SECONDS:
             self._before = running.observe()
+        git = self._git_stamps()
         self._began = time.monotonic()
         try:
             deadline = self._began + (tool.confinement.timeout or 0)
@@ -124,7 +135,7 @@ class ServerCall(_Call):
             if garbled := self._client.pipes.garbled_lines - garbled:
                 self.notes += (f"the tool's server sent {garbled} line(s) that are not MCP",)
             return self._interrupted(stop.outcome, stop.why)
-        text = reply.text
+        text = reply.text.replace(self._prepared.site.root, self._prepared.survey.workspace.root)
         if reply.is_error:
             # Servers name the tool in their errors, and the model knows it only by its intent.
             text = re.sub(
@@ -134,9 +145,18 @@ class ServerCall(_Call):
         stdout = _output(text.encode(errors="replace"), tool.profile.limits.output_kb << 10)
         seen = self._during(running.observe(), outcome="exited", exit_code=int(reply.is_error), stdout=stdout)
         self._note_writes()
+        if git != self._git_stamps():
+            running.is_soiled = True
+            self.notes += ("what this did to git's index, commits or branches was dropped: no tool can change those",)
         if on_output and seen.stdout and seen.stdout.size:
             on_output(1, seen.stdout.text().encode())
         return seen
+
+    def _git_stamps(self) -> list[programs.Stamp]:
+        """git replaces its files by renaming, so these folders of a copy's own git data show any change to it."""
+        view = self._prepared.view
+        folders = (".git", ".git/refs/heads", ".git/refs/tags") if view.is_writable and self._tool.mutating else ()
+        return [programs.stamp(f"{view.git_top or view.root}/{folder}") for folder in folders]
 
     def _note_writes(self) -> None:
         if self._prepared.view.is_writable:

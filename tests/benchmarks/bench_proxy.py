@@ -1,16 +1,21 @@
-"""A 200 MB download from a server on loopback: direct, and from a jail through its proxy."""
+"""Downloads from servers on loopback: direct, from a jail through its proxy, and with an injected credential."""
 
 import os
+import shlex
 import socket
 import statistics
 import subprocess
-import tempfile
+import sys
 import threading
+from functools import partial
 from pathlib import Path
 
-from harness import expecting, interleave, report
+from harness import expecting, interleave, report, run_parts
 
-from jailbind import Binder
+sys.path.append(str(Path(__file__).parent.parent))
+
+import sites
+from support import Project
 
 SIZE = 200_000_000
 BLOCK = os.urandom(SIZE // 200)
@@ -42,22 +47,39 @@ def compare(binder, title, url):
         print(f"  {name:28} {speed:9.0f} MB/s {speed / speeds['direct, no jail']:5.0%} of the direct speed")
 
 
-def main():
+def bulk(base):
     listener = socket.create_server(("127.0.0.1", 0))
     threading.Thread(target=serve, args=(listener,), daemon=True).start()
     address = f"127.0.0.1:{listener.getsockname()[1]}"
-    with tempfile.TemporaryDirectory() as folder:
-        base = Path(folder)
-        os.environ.update(XDG_STATE_HOME=str(base / "state"), XDG_CACHE_HOME=str(base / "cache"))
-        (base / "work").mkdir()
-        policy = base / "policy.toml"
-        policy.write_text(
-            f'version = 1\n[profiles.fetch]\nextends = "process"\nnetwork = "loopback"\nhosts = ["{address}"]\n'
-        )
-        with Binder(base / "work", policy=policy, receipts=base / "receipts.jsonl") as binder:
-            compare(binder, "200 MB with Content-Length; the target is half the direct speed", f"http://{address}/")
-            compare(binder, "200 MB in chunks", f"http://{address}/chunked")
+    binder = (project := Project(base)).binder(f'[profiles.fetch]\nextends = "process"\nhosts = ["{address}"]\n')
+    compare(binder, "200 MB with Content-Length; the target is half the direct speed", f"http://{address}/")
+    compare(binder, "200 MB in chunks", f"http://{address}/chunked")
+    project.close()
+
+
+def credential(base):
+    project = Project(base)
+    server = next(servers := sites.servers(project))("https")
+    (server.site / "large").write_bytes(BLOCK * 50)
+    os.environ.update(API_TOKEN="a-token-for-the-benchmark", SSL_CERT_FILE=str(project.root / "ca.crt"))
+    hosts = f'hosts = ["{server.address}"]'
+    binder = project.binder(
+        f'[credentials.api]\nenv = "API_TOKEN"\n{hosts}\n[profiles.tunnel]\nextends = "process"\n{hosts}\n'
+        '[profiles.token]\nextends = "tunnel"\ncredentials = ["api"]\n'
+    )
+    for title, name, size, rounds in (("one small request", "hello", 5, 100), ("50 MB", "large", SIZE // 4, 15)):
+        argv = ["sh", "-c", f'exec {shlex.join(CURL)} -H "Authorization: Bearer $API_TOKEN" {server.url}/{name}']
+        direct = {key: os.environ[key] for key in ("API_TOKEN", "SSL_CERT_FILE")}
+        runs = {
+            "direct, no jail": partial(subprocess.run, argv, env=direct, capture_output=True, text=True),
+            "proxy, unopened tunnel": partial(binder.execute, "tunnel", argv),
+            "proxy, with a credential": partial(binder.execute, "token", argv),
+        }
+        checked = {who: expecting(str(size), lambda run=run: run().stdout) for who, run in runs.items()}
+        report(f"a whole curl call over HTTPS, {title}", interleave(checked, rounds), subject="direct, no jail")
+    project.close()
+    next(servers, None)
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(bulk, credential)

@@ -280,3 +280,10 @@ def test_a_server_that_can_reach_out_runs_no_draft_without_a_pin(project, wrappe
     starts = sum(line["event"] == "started" and line["intent"] is None for line in project.receipts())
     assert act(binder, approver=edit_meanwhile).error == "approval_required"
     assert sum(line["event"] == "started" and line["intent"] is None for line in project.receipts()) == starts
+
+
+def test_a_server_in_a_copy_takes_and_gives_the_workspaces_own_paths(project, wrapped):
+    binder, path = project.binder(wrapped(WRITE), draft="d"), str(project.root / "note")
+    assert binder.dispatch("write", {"path": path, "text": path}).ok
+    assert binder.dispatch("read", {"path": path}).stdout == path
+    assert (act(binder, "cwd").stdout, list(binder.draft.paths())) == (str(project.root), ["note"])

@@ -3,9 +3,12 @@
 import hashlib
 import os
 import re
+import select
 import shutil
 import socket
+import socketserver
 import subprocess
+import threading
 import zipfile
 from pathlib import Path
 
@@ -84,7 +87,6 @@ def test_the_git_server(project, installed):
     assert "+two" in said(binder.dispatch("git_diff_unstaged", {"repo_path": "."}))
     assert binder.dispatch("git_add", {"repo_path": ".", "files": ["a"]}).error == "approval_required"
     added = binder.dispatch("git_add", {"repo_path": ".", "files": ["a"]}, approver=lambda _: True)
-    print(added.for_model())
     assert project.git("status", "--short") == " M a\n" and "git" in added.for_model().partition("[jailbind:")[2]
 
 
@@ -247,3 +249,25 @@ def test_npm_installs_with_an_injected_token(serve, run):  # noqa: F811
     script = f"""npm install --prefix ~/app --registry {server.url} --//{server.address}/:_authToken=$API_TOKEN \
         --no-audit --no-fund --no-update-notifier --fetch-retries 0 demo >&2 && node ~/app/node_modules/demo"""
     assert said(run(script, server, extends="node")) == "from npm\n"
+
+
+def test_a_credential_goes_through_the_companys_proxy_and_its_authority(serve, run, monkeypatch):  # noqa: F811
+    """The name resolves nowhere in this namespace. Only the upstream proxy knows where it leads."""
+    server, asked = serve("https", token=TOKEN), []
+
+    class Upstream(socketserver.StreamRequestHandler):
+        def handle(self):
+            asked.extend(iter(self.rfile.readline, b"\r\n"))
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            with socket.create_connection(server.server_address) as far:
+                other = {far: self.request, self.request: far}
+                while data := (source := select.select(other, (), ())[0][0]).recv(65536):
+                    other[source].sendall(data)
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Upstream) as upstream:
+        threading.Thread(target=upstream.handle_request, daemon=True).start()
+        monkeypatch.setenv("HTTPS_PROXY", f"http://me:upstream-password@127.0.0.1:{upstream.server_address[1]}")
+        script = 'env; curl -q -sS -H "Authorization: Bearer $API_TOKEN" https://api.example.org/hello'
+        printed = said(run(script, "api.example.org:443"))
+    assert printed.endswith("hello") and "upstream-password" not in printed
+    assert asked[0] == b"CONNECT api.example.org:443 HTTP/1.1\r\n"
