@@ -17,6 +17,9 @@ sys.path.append(str(Path(__file__).parent.parent))
 import sites
 from support import Project
 
+from jailbind.jail.places import escape
+from jailbind.planning.egress.settings import NETWORK_VARIABLES
+
 SIZE = 200_000_000
 BLOCK = os.urandom(SIZE // 200)
 CHUNK = b"%x\r\n%s\r\n" % (len(BLOCK), BLOCK)
@@ -61,19 +64,24 @@ def credential(base):
     project = Project(base)
     server = next(servers := sites.servers(project))("https")
     (server.site / "large").write_bytes(BLOCK * 50)
+    for name in NETWORK_VARIABLES:
+        os.environ.pop(name, None)
     os.environ.update(API_TOKEN="a-token-for-the-benchmark", SSL_CERT_FILE=str(project.root / "ca.crt"))
     hosts = f'hosts = ["{server.address}"]'
+    curl = f'exec {shlex.join(CURL)} -H "Authorization: Bearer $API_TOKEN" {server.url}/$0'
+    tool = f"argv = ['sh', '-c', '''{escape(curl)}''', '{{name}}']\nargs.name = {{}}"
     binder = project.binder(
         f'[credentials.api]\nenv = "API_TOKEN"\n{hosts}\n[profiles.tunnel]\nextends = "process"\n{hosts}\n'
         '[profiles.token]\nextends = "tunnel"\ncredentials = ["api"]\n'
+        f'[tools.tunnel]\nid = 30\nprofile = "tunnel"\n{tool}\n[tools.token]\nid = 31\nprofile = "token"\n{tool}\n'
     )
     for title, name, size, rounds in (("one small request", "hello", 5, 100), ("50 MB", "large", SIZE // 4, 15)):
-        argv = ["sh", "-c", f'exec {shlex.join(CURL)} -H "Authorization: Bearer $API_TOKEN" {server.url}/{name}']
+        argv = ["sh", "-c", curl, name]
         direct = {key: os.environ[key] for key in ("API_TOKEN", "SSL_CERT_FILE")}
         runs = {
             "direct, no jail": partial(subprocess.run, argv, env=direct, capture_output=True, text=True),
-            "proxy, unopened tunnel": partial(binder.execute, "tunnel", argv),
-            "proxy, with a credential": partial(binder.execute, "token", argv),
+            "proxy, unopened tunnel": partial(binder.dispatch, "tunnel", {"name": name}),
+            "proxy, with a credential": partial(binder.dispatch, "token", {"name": name}),
         }
         checked = {who: expecting(str(size), lambda run=run: run().stdout) for who, run in runs.items()}
         report(f"a whole curl call over HTTPS, {title}", interleave(checked, rounds), subject="direct, no jail")
