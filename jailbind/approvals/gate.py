@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
-from jailbind.approvals import edits
+from jailbind.approvals.edits.editor import requested
 from jailbind.approvals.outcomes import changed_by, placing
 from jailbind.approvals.pin import Pin
 from jailbind.approvals.preview import is_stale, present_digest
@@ -235,7 +235,7 @@ class Gate:
     def _edit(self) -> Result:
         if self._draft:
             return self._edit_draft(self._draft)
-        changes, notes = edits.requested(self.bound, self.workspace)
+        changes, notes = requested(self.bound, self.workspace)
         self._check_writable(changes)
         pin = self._describe("diff", changes)
         return _noting(self._place(pin, self._admit(pin) if self._needs_person(pin) else None), notes)
@@ -253,7 +253,7 @@ class Gate:
         try:
             # Held from the read to the write, so that edits which race all land, one after another.
             with draft.locked(self.options.get("cancel")):
-                changes, notes = edits.requested(self.bound, self.workspace)
+                changes, notes = requested(self.bound, self.workspace)
                 self._check_writable(changes)
                 return _noting(self._placed(called, record), notes)
         except Refusal as refusal:

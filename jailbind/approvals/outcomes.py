@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from jailbind.approvals.placing import NotPlaced, place
+from jailbind.approvals.placing.steps import NotPlaced
+from jailbind.approvals.placing.transaction import place
 from jailbind.errors import Refusal
 from jailbind.fs.change import FOLDER, Change
 from jailbind.jail.handle import Cancel

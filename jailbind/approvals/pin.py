@@ -23,7 +23,7 @@ def change_to_json(change: Change) -> dict[str, Any]:
     """What only folders and moves have is left out of other changes, as it was before there were any."""
     content = None if change.content is None else base64.b64encode(change.content).decode()
     fields = {name: getattr(change, name) for name in change.__dataclass_fields__} | {"content": content}
-    return {key: value for key, value in fields.items() if value or key not in ("folder", "source", "moved", "link")}
+    return {key: value for key, value in fields.items() if value or key in ("path", "before", "content", "mode")}
 
 
 def change_from_json(fields: dict[str, Any]) -> Change:

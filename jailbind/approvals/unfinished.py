@@ -12,6 +12,6 @@ class Unfinished:
 
     def take_back(self) -> None:
         if os.access(self._steps, os.F_OK) or os.access(self._slots, os.F_OK):
-            from jailbind.approvals.placing import recover
+            from jailbind.approvals.placing.transaction import recover
 
             recover(self._root)

@@ -99,7 +99,8 @@ def run(args: argparse.Namespace) -> int:
     if args.show:
         return 0
     if is_stale(pin):
-        say(f"a file has changed since pin {pin.id} was asked for; make the call again", "red")
+        what = "a file or the draft" if pin.draft else "a file"
+        say(f"{what} has changed since pin {pin.id} was asked for; make the call again", "red")
         return options.REFUSED
     if not args.yes:
         if not sys.stdin.isatty():

@@ -44,6 +44,8 @@ class Change:
     moved: str | None = None
     # A link to this is there afterwards. Only an undo does that, to bring back one of the person's own.
     link: str | None = None
+    # The owner and the ACL, as text, of what an undo brings back.
+    access: str | None = None
 
     @cached_property
     def after(self) -> State:

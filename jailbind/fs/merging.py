@@ -41,9 +41,21 @@ def merged(base: bytes, ours: bytes, theirs: bytes) -> bytes:
         if start <= furthest[not is_ours]:
             raise Conflict(start + 1)
         furthest[is_ours] = max(furthest[is_ours], end)
+    return _with(lines, our_edits | their_edits)
+
+
+def combined(base: bytes, ours: bytes, theirs: bytes) -> bytes:
+    """Both sets of changes, each at its own place, however close. Raises Conflict where they overlap."""
+    lines = split_lines(base)
+    return _with(lines, _edits(lines, ours) | _edits(lines, theirs))
+
+
+def _with(lines: list[bytes], edits: set[_Edit]) -> bytes:
     result: list[bytes] = []
     done = 0
-    for start, end, replacement in sorted(our_edits | their_edits):
+    for start, end, replacement in sorted(edits):
+        if start < done:
+            raise Conflict(start + 1)
         result += [*lines[done:start], *replacement]
         done = end
     return b"".join([*result, *lines[done:]])

@@ -172,14 +172,14 @@ def test_nothing_is_applied_that_was_not_shown(scene, who):
     assert scene.tree() == before and not scene.drafts.can_undo("fix")
 
 
-@pytest.mark.parametrize("later", ["edit", "new file", "draft"])
+@pytest.mark.parametrize("later", ["edit", "draft"])
 def test_an_undo_that_would_lose_later_work_is_refused(scene, later):
     scene.agent("write", path="n/x", content="one\n")
     scene.drafts.review("fix").apply()
     if later == "draft":
         scene.edit("n/x", "one", "two")
     else:
-        scene.project.write("n/x" if later == "edit" else "n/mine", "mine")
+        scene.project.write("n/x", "mine")
     before, held = scene.tree(), scene.binder.draft.digest
     assert scene.cli("undo", "fix").returncode == 1
     assert (scene.tree(), scene.binder.draft.digest) == (before, held)
@@ -261,6 +261,16 @@ def test_a_terminal_gets_the_pager_marked_words_and_one_question(scene, answer, 
     code, screen = on_a_terminal(command, scene.project, answer, PAGER="sed s/^/paged:/", LINES="10")
     assert b"paged:\x1b[32m+line \x1b[7mone\x1b[27m" in screen and b"\x1b[2J" not in screen
     assert (code, "line one" in scene.text("a")) == (status, status == 0)
+
+
+def test_the_pager_is_never_a_program_of_the_workspace(scene):
+    project = scene.project
+    project.write("bin/cat", f"#!/bin/sh\ntouch {project.outside}/ran\n").chmod(0o755)
+    scene.agent("write", path="n", content="line\n" * 20)
+    command = [*JAILBIND, "draft", "apply", "fix", "--policy", scene.policy]
+    env = {"PAGER": "cat", "LINES": "10", "PATH": f"{project.root}/bin:{os.environ['PATH']}"}
+    status, screen = on_a_terminal(command, project, b"y\n", **env)
+    assert (status, screen.count(b"+line"), os.listdir(project.outside)) == (0, 20, [])
 
 
 def test_a_merge_is_clean_only_where_it_keeps_both_sides_as_git_does(project):

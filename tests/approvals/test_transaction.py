@@ -15,9 +15,10 @@ import time
 import pytest
 
 from jailbind import Binder, Cancel
-from jailbind.approvals import placing
 from jailbind.approvals.journals import journal_folder
-from jailbind.approvals.placing import NotPlaced, place
+from jailbind.approvals.placing import transaction
+from jailbind.approvals.placing.steps import NotPlaced
+from jailbind.approvals.placing.transaction import place
 from jailbind.fs.change import FOLDER, Change, digest
 from jailbind.kernel import renaming
 
@@ -120,7 +121,7 @@ def test_a_change_interrupted_at_any_step_leaves_the_old_tree_or_the_new(project
     for number in itertools.count():
         status = interrupted(root, scene(project, 1), number, how)
         assert status in ((0, -signal.SIGKILL) if how == "kill" else (0, 1, 2))
-        placing.recover(root)
+        transaction.recover(root)
         now = tree(project.root)
         assert now in ([old, new] if status < 0 else [old] if status == 2 else [new]), number
         assert os.listdir(f"{journal_folder(root)}/staging") == []
@@ -158,7 +159,7 @@ def test_taking_back_loses_nothing_that_was_done_after_the_kill(project):
     old = half_made(project)
     for name in ("edit", "moved", "grows/mine"):
         project.write(name, "a person's work")
-    placing.recover(str(project.root))
+    transaction.recover(str(project.root))
     now = tree(project.root)
     assert {now[name][1] for name in ("edit", "moved", "grows/mine")} == {b"a person's work"}
     assert {content for _, content in old.values()} <= {content for _, content in now.values()}
@@ -221,7 +222,7 @@ def stopped_writer(project):
 
 
 def test_a_stopped_writer_blocks_only_its_own_workspace_and_only_so_long(project, stopped_writer, monkeypatch):
-    monkeypatch.setattr(placing, "LOCK_SECONDS", 0.1)
+    monkeypatch.setattr(transaction, "LOCK_SECONDS", 0.1)
     answers, write = [True], {"path": "a", "content": "x"}
     with Binder(project.outside, approver=lambda pin: True) as other:
         assert other.dispatch("write_repo_file", write).ok

@@ -11,6 +11,10 @@ _RANGES = re.compile(r"@@+ ?-(\d{1,9})(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? ?
 _SECTION = re.compile(r"\*\*\* (Add File|Delete File|Update File|Move to): *(.*?)\s*$").match
 _GIT_HEADER = re.compile(r"(new file mode|deleted file mode|new mode|(?:rename|copy) (?:from|to)) (.+)").match
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
+_TIME = re.compile(r"\t.*|(?<! ) +\d{4}-\d\d-\d\d \d\d:\d\d.*")
+# Git's own, and those of its `diff.mnemonicPrefix`.
+_PREFIXES = (("a/", "b/"), ("i/", "w/"), ("c/", "w/"), ("c/", "i/"))
+_BEGIN, _END = "*** Begin Patch", "*** End Patch"
 _MODES = {"100644": False, "100755": True}
 
 
@@ -21,6 +25,8 @@ class Hunk:
     start: int | None = None
     # Lines of the file, such as a function's first, that it comes after.
     anchors: list[str] = field(default_factory=list)
+    # What follows a unified header. It may be cut short or out of date, so it only helps to choose between places.
+    hint: str = ""
     # Each starts with " ", "-", "+" or a backslash, or is empty.
     lines: list[str] = field(default_factory=list)
     at_end: bool = False
@@ -37,6 +43,11 @@ class Section:
     # "rename" or "copy", where the patch says so.
     relation: str | None = None
 
+    @property
+    def starts_empty(self) -> bool:
+        """`diff -N` gives a new file its own name on both sides."""
+        return len(self.hunks) == 1 and self.hunks[0].header.startswith("@@ -0,0 ")
+
 
 def _name(text: str) -> str | None:
     if quoted := re.match(_QUOTED, text):
@@ -44,15 +55,17 @@ def _name(text: str) -> str | None:
             return os.fsdecode(codecs.escape_decode(quoted[0][1:-1].encode())[0])
         except ValueError:
             raise refuse(f"the name {text} is not quoted as git quotes it") from None
-    # After a tab comes the file's time.
-    name = text.partition("\t")[0].strip()
+    name = _TIME.sub("", text).strip()
     return None if name == "/dev/null" else name
 
 
 def _without_prefixes(old: str | None, new: str | None) -> tuple[str | None, str | None]:
     if (old or "a/").startswith("a/") and (new or "b/").startswith("b/"):
         return old and old[2:], new and new[2:]
-    return old, new
+    if old and new and (old[:2], new[:2]) in _PREFIXES and old[2:] == new[2:]:
+        return old[2:], new[2:]
+    # A model may give only one of the two.
+    return (old, old) if new == f"b/{old}" else (new, new) if old == f"a/{new}" else (old, new)
 
 
 def _git_names(text: str) -> tuple[str | None, str | None]:
@@ -67,8 +80,16 @@ def _starts_file(lines: list[str], at: int) -> bool:
     return lines[at].startswith("--- ") and at + 1 < len(lines) and lines[at + 1].startswith("+++ ")
 
 
-def _ends_hunk(lines: list[str], at: int) -> bool:
-    return at >= len(lines) or lines[at].startswith(("@@", "diff ", "Index: ", "```")) or _starts_file(lines, at)
+def _next_header(lines: list[str], at: int) -> int:
+    while at < len(lines) and not (lines[at].startswith(("@@", "diff ", "Index: ", "```")) or _starts_file(lines, at)):
+        at += 1
+    return at
+
+
+def _only_prose_follows(lines: list[str], start: int) -> bool:
+    """Up to the next header there is nothing, or only text that an empty line sets apart."""
+    rest = lines[start : _next_header(lines, start)]
+    return not (rest and rest[0]) and not any(line.startswith((" ", "+", "-", "\\")) for line in rest)
 
 
 def _counted_end(lines: list[str], at: int, old: int, new: int) -> int | None:
@@ -80,21 +101,20 @@ def _counted_end(lines: list[str], at: int, old: int, new: int) -> int | None:
     at += at < len(lines) and lines[at].startswith("\\")
     # `git format-patch` ends with a signature.
     is_signed = lines[at : at + 1] == ["-- "] and bool(re.match(r"\d", "".join(lines[at + 1 : at + 2])))
-    return at if old == new == 0 and (_ends_hunk(lines, at) or is_signed) else None
+    return at if old == new == 0 and (is_signed or _only_prose_follows(lines, at)) else None
 
 
 def _unified_hunk(lines: list[str], at: int) -> tuple[Hunk, int]:
-    hunk, end = Hunk(lines[at]), None
+    hunk, end = Hunk(lines[at], hint=lines[at].strip("@ \t").rpartition("@@")[2].strip()), None
     if ranges := _RANGES(lines[at]):
+        hunk.hint = lines[at][ranges.end() :].strip()
         first, old, new = (int(number or 1) for number in ranges.groups())
         hunk.start = max(first - 1, 0) if old else first
         end = _counted_end(lines, at + 1, old, new)
     if end is not None:
         hunk.lines = [line or " " for line in lines[at + 1 : end]]
         return hunk, end + (lines[end : end + 1] == ["-- "])
-    end = at + 1
-    while not _ends_hunk(lines, end):
-        end += 1
+    end = _next_header(lines, at + 1)
     hunk.lines = lines[at + 1 : end]
     return hunk, end
 
@@ -114,6 +134,12 @@ def _git_header(section: Section, key: str, value: str) -> None:
         section.new = _name(value)
 
 
+def _are_names_of(section: Section, old: str | None, new: str | None) -> bool:
+    """Beside /dev/null, a name still has any prefix but the usual one."""
+    pairs = ((old, section.old), (new, section.new))
+    return all(not name or (known and known in (name, name[2:])) for name, known in pairs)
+
+
 def _unified(lines: list[str]) -> list[Section]:
     sections: list[Section] = []
     at, in_git_header = 0, False
@@ -124,9 +150,10 @@ def _unified(lines: list[str]) -> list[Section]:
             in_git_header = True
         elif _starts_file(lines, at):
             names = _without_prefixes(_name(line[4:]), _name(lines[at + 1][4:]))
-            if not in_git_header or not {*names} & {sections[-1].old, sections[-1].new} - {None}:
+            if in_git_header and _are_names_of(sections[-1], *names):
+                sections[-1].old, sections[-1].new = names[0] and sections[-1].old, names[1] and sections[-1].new
+            else:
                 sections.append(Section(*names))
-            sections[-1].old, sections[-1].new = names
             following, in_git_header = at + 2, False
         elif line.startswith("@@"):
             if not sections:
@@ -138,18 +165,22 @@ def _unified(lines: list[str]) -> list[Section]:
             _git_header(sections[-1], header[1], header[2])
         elif line.startswith(("GIT binary patch", "Binary files ")):
             raise refuse(f"line {at + 1} of the patch changes a binary file, which a patch cannot do here")
+        elif sections and line.startswith("+") and not (sections[-1].old or sections[-1].hunks):
+            # A new file's lines need no header.
+            following = _next_header(lines, at)
+            sections[-1].hunks = [Hunk("@@", lines=lines[at:following])]
         elif sections and line.startswith(("+", "-")):
             raise refuse(f"line {at + 1} of the patch is a change outside any hunk; start each hunk with @@")
         at = following
     return sections
 
 
-def _envelope(lines: list[str], first: int) -> list[Section]:
+def _envelope(lines: list[str]) -> list[Section]:
     sections: list[Section] = []
     is_open = False
-    for number, line in enumerate(lines[first:], first + 1):
+    for number, line in enumerate(lines, 1):
         hunks = sections[-1].hunks if sections else []
-        if line.rstrip() in ("*** Begin Patch", "*** End Patch"):
+        if line.rstrip() in (_BEGIN, _END):
             is_open = "Begin" in line
         elif not is_open and not _SECTION(line):
             continue
@@ -173,10 +204,12 @@ def _envelope(lines: list[str], first: int) -> list[Section]:
                 hunks[-1].anchors.append(anchor)
         elif hunks:
             hunks[-1].lines.append(line)
-        elif line:
+        elif line.startswith(("--- ", "+++ ")) and line.rstrip().endswith((sections[-1].new or "", "/dev/null")):
+            continue  # A unified diff's header, which only says the name again.
+        elif line or not sections[-1].old:
             hunks.append(Hunk("@@", lines=[line]))
     if is_open:
-        raise refuse("the patch has no `*** End Patch` line; was the call truncated?")
+        raise refuse("the patch has no `*** End Patch` line, so the call may have been truncated")
     return sections
 
 
@@ -186,8 +219,11 @@ def parse(patch: str) -> list[Section]:
         # Its own headers end in CRLF too, so these endings say nothing of any file's.
         patch = patch.replace("\r\n", "\n")
     lines = patch.removesuffix("\n").split("\n")
-    first = next((at for at, line in enumerate(lines) if line.rstrip() == "*** Begin Patch"), None)
-    sections = _unified(lines) if first is None else _envelope(lines, first)
+    if any(map(_SECTION, lines)):
+        sections = _envelope(lines)
+    else:
+        # Some models put a unified diff between these two lines.
+        sections = _unified(["```" if line.rstrip() in (_BEGIN, _END) else line for line in lines])
     if not sections:
         raise refuse("the patch names no file; give a unified diff, or one from `*** Begin Patch` to `*** End Patch`")
     for section in sections:
@@ -197,5 +233,5 @@ def parse(patch: str) -> list[Section]:
                 hunk.lines.pop()
         is_told = section.hunks or section.relation or section.executable is not None
         if not (section.old or section.new) or (section.old and section.new and not is_told):
-            raise refuse(f"the patch has no hunk for {section.new or 'a file'}; was the call truncated?")
+            raise refuse(f"the patch has no hunk for {section.new or 'a file'}, so the call may have been truncated")
     return sections

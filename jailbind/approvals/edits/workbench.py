@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 from typing import Protocol
 
+from jailbind import cuts
 from jailbind.approvals.edits.encoding import refuse
 from jailbind.fs.change import FOLDER, Change, State, digest, is_file, read_file, state_of
 from jailbind.workspace.drafts.overlay import parents
@@ -49,13 +50,13 @@ class Workbench:
         # What each path held when it was first looked at, so that a save meanwhile is not taken for it.
         self._seen: dict[str, State] = {}
 
-    def _before(self, path: str) -> State:
+    def before(self, path: str) -> State:
         if path not in self._seen:
             self._seen[path] = self._tree.state_of(path)
         return self._seen[path]
 
     def state(self, path: str) -> State:
-        return change.after if (change := self._changes.get(path)) else self._before(path)
+        return change.after if (change := self._changes.get(path)) else self.before(path)
 
     def read(self, path: str) -> bytes | None:
         if change := self._changes.get(path):
@@ -67,24 +68,43 @@ class Workbench:
             raise refuse(f"{path} was changed by another meanwhile; try again")
         return content
 
+    def original(self, path: str) -> tuple[bytes, int]:
+        """A file's content and mode in the tree, whatever has been done to it here."""
+        if (content := self._tree.read(path)) is None:
+            raise refuse(f"{path}: No such file or directory")
+        return content, self._tree.mode(path) or 0
+
     def _present(self, path: str) -> Change:
-        return self._changes.get(path) or Change(path=path, before=self._before(path))
+        return self._changes.get(path) or Change(path=path, before=self.before(path))
 
     def write(self, path: str, content: bytes) -> None:
         self._changes[path] = dataclasses.replace(self._present(path), content=content)
 
+    def edit(self, path: str, old: bytes, new: bytes) -> None:
+        if cuts.holds_cut_notice(new.decode("latin-1")) and (loss := cuts.loss_by_writing(old, new)):
+            raise refuse(loss)
+        self.write(path, new)
+
     def set_executable(self, path: str, executable: bool) -> None:
         change = self._present(path)
-        mode = change.mode or self._tree.mode(change.source or path) or 0o644
+        inherited = self._tree.mode(change.source or path) if is_file(change.moved or change.before) else None
+        mode = change.mode or inherited or 0o644
         if executable != bool(mode & 0o100):
             mode = mode | (mode & 0o444) >> 2 if executable else mode & ~0o111
             content = change.content if change.source else self.read(path)
             self._changes[path] = dataclasses.replace(change, content=content, mode=mode & 0o777)
 
     def remove(self, path: str) -> None:
-        self._changes[path] = Change(path=path, before=self._before(path))
+        self._changes[path] = Change(path=path, before=self.before(path))
 
-    def names_in(self, folder: str) -> list[str]:
+    def delete(self, path: str) -> None:
+        if (state := self.state(path)) is None:
+            raise refuse(f"{path}: No such file or directory")
+        if state == FOLDER and self._names_in(path):
+            raise refuse(f"{path} is a folder that is not empty; delete its files first, singly or with one patch")
+        self.remove(path)
+
+    def _names_in(self, folder: str) -> list[str]:
         """Of those that the tree has."""
         changes = {name: self._changes.get(f"{folder}/{name}") for name in self._tree.listdir(folder)}
         return [name for name, change in changes.items() if not (change and change.removes)]
@@ -104,11 +124,11 @@ class Workbench:
         if self.state(to) is not None:
             hint = "give the whole new path" if self.state(to) == FOLDER else "delete it first if it is to be replaced"
             raise refuse(f"{to} already exists; {hint}")
-        if to.startswith(f"{top}/"):
+        if to.startswith(f"{top}/") and self.state(top) == FOLDER:
             raise refuse(f"{top} cannot be moved into itself")
         for path in list(self._walk(top)):
             target, state = to + path[len(top) :], self.state(path)
-            arrival = Change(path=target, before=self._before(target))
+            arrival = Change(path=target, before=self.before(target))
             if state == FOLDER:
                 arrival = dataclasses.replace(arrival, folder=True, mode=self._tree.mode(path))
             elif not is_file(state):
@@ -116,19 +136,27 @@ class Workbench:
             else:
                 edited = self._present(path)
                 source = edited.source or (path if is_file(edited.before) else None)
-                moved = self._before(source) if source else None
+                moved = self.before(source) if source else None
                 arrival = dataclasses.replace(edited, path=target, before=arrival.before, source=source, moved=moved)
             self._changes[target] = arrival
             self.remove(path)
 
-    def prune(self) -> None:
-        """Remove the folders that these changes leave empty, as git does."""
+    def settle_folders(self) -> None:
+        """Remove the folders that are left empty, as git does, and let files and folders take each other's place."""
         changes = self.changes()
-        filled = {folder for change in changes if not change.removes for folder in parents(change.path)}
+        filled = {folder for change in changes if not change.removes for folder in parents(change.path)[:-1]}
         above = {folder for change in changes if change.removes for folder in parents(change.path)[:-1]}
-        for folder in sorted(above - filled, reverse=True):
-            if not self.names_in(folder):
+        for folder in sorted(above - filled - self._changes.keys(), reverse=True):
+            if not self._names_in(folder):
                 self.remove(folder)
+        for folder in sorted(filled):
+            if is_file(self.state(folder)):
+                raise refuse(f"{folder} is a file, so it cannot be a folder too")
+            if folder in self._changes:
+                self._changes[folder] = Change(path=folder, before=self.before(folder), folder=True)
+        for change in changes:
+            if change.before == FOLDER and is_file(change.after) and self._names_in(change.path):
+                raise refuse(f"{change.path} is a folder that is not empty, so it cannot be a file too")
 
     def changes(self) -> list[Change]:
         return [change for _, change in sorted(self._changes.items()) if change.before or not change.removes]

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 from jailbind.approvals.placing import access
 from jailbind.approvals.placing.journal import Cancelled, Journal, flush
@@ -86,24 +86,48 @@ class Preparation:
             return f"{self._journal.staging}/{name}"
         return f"{anchor}/{name}" if anchor else name
 
+    @cached_property
+    def _moved_folders(self) -> dict[str, str]:
+        """For each new folder, the one that goes and whose files it gets."""
+        found = {}
+        for change in self._changes.values():
+            new, old = change.path, change.source or ""
+            while old and os.path.basename(new) == os.path.basename(old):
+                new, old = os.path.dirname(new), os.path.dirname(old)
+                if old in self._changes and self._changes[old].removes:
+                    found[new] = old
+        return found
+
+    def _access(self, change: Change) -> access.Access | None:
+        """Of what the new file or folder stands for, if anything."""
+        if change.access:
+            return access.Access.from_text(change.access)
+        replaced = change.source or (change.path if is_file(change.before) else None)
+        if model := self._moved_folders.get(change.path) if change.folder else replaced:
+            with opened(self._root, model, os.O_PATH) as old:
+                return access.Access.of(old)
+        return None
+
     def _make(self, change: Change, slot: str) -> os.stat_result:
-        model = change.source or (change.path if is_file(change.before) else None)
+        old = self._access(change)
         with entry(self._root, slot) as (folder, name):
-            if change.folder or change.link:
-                os.symlink(change.link, name, dir_fd=folder) if change.link else os.mkdir(name, dir_fd=folder)
-                return os.lstat(name, dir_fd=folder)
-            private = model or change.mode is not None
-            fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666, dir_fd=folder)
-        with open(fd, "wb") as file:
-            file.write(change.content or b"")
-            file.flush()
-            if model:
-                with opened(self._root, model, os.O_PATH) as old:
-                    access.inherit(fd, old, change.mode)
-            elif change.mode is not None:
-                os.fchmod(fd, change.mode & 0o777)
-        # Only now, since a network file system sets the time when the file is closed.
-        with entry(self._root, slot) as (folder, name):
+            if change.link:
+                os.symlink(change.link, name, dir_fd=folder)
+            elif change.folder:
+                os.mkdir(name, dir_fd=folder)
+                if old:
+                    with opened(self._root, slot, os.O_RDONLY | os.O_DIRECTORY) as fd:
+                        old.give(fd, change.mode)
+            else:
+                first_mode = 0o600 if old or change.mode is not None else 0o666
+                with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, first_mode, dir_fd=folder), "wb") as file:
+                    file.write(change.content or b"")
+                    file.flush()
+                    if old:
+                        old.give(file.fileno(), change.mode)
+                    elif change.mode is not None:
+                        os.fchmod(file.fileno(), change.mode & 0o777)
+            # Only now, since a network file system sets the time when the file is closed.
             return os.lstat(name, dir_fd=folder)
 
     def _take_out(self, path: str, slot: str) -> Step:

@@ -1,19 +1,32 @@
 """The calls that made and tested a draft, from the receipts."""
 
 import contextlib
+import os
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
 
 from jailbind.approvals.differences import Line
+from jailbind.errors import Refusal
+from jailbind.jail import places
+from jailbind.policy.binding import bind
 from jailbind.receipts.form import Receipt
 from jailbind.receipts.reader import Reader
 from jailbind.receipts.rules import pair_up
 from jailbind.text import exact
 from jailbind.workspace.drafts.store import Draft
 
+if TYPE_CHECKING:
+    from jailbind.binder import Binder
+
 _TEST_ID = 3
+# Not `list_tests` or `read_test_log`, which succeed whatever the tests would do.
+_runs_tests = re.compile(
+    r"(run_(\w+_)?|(unit|integration|e2e|smoke|all|cargo|go|npm)_)?(tests?|pytest)|run_(tests?|pytest)_\w+"
+).fullmatch
 _MOST_LISTED = 15
 
 
@@ -33,8 +46,17 @@ class Call(NamedTuple):
 
     @property
     def is_test(self) -> bool:
-        words = str(self.started["intent"]).lower().replace("-", "_").split("_")
-        return self.started["tool_id"] == _TEST_ID or not {"test", "tests", "pytest"}.isdisjoint(words)
+        intent = str(self.started["intent"]).lower().replace("-", "_")
+        return bool(self.started["argv"] and (self.started["tool_id"] == _TEST_ID or _runs_tests(intent)))
+
+    @property
+    def began_ns(self) -> int:
+        return int(datetime.fromisoformat(self.started["ts"]).timestamp() * 1e9)
+
+    @property
+    def command(self) -> str:
+        program, *words = self.started["argv"] or [""]
+        return shlex.join([os.path.basename(program), *words])
 
     def __str__(self) -> str:
         end, intent = self.finished, self.started["intent"]
@@ -42,7 +64,15 @@ class Call(NamedTuple):
             return f"{intent} changed {', '.join(self.paths[:3])}{' and more' * (len(self.paths) > 3)}"
         how = f"exit status {end['exit_code']}" if end and end["outcome"] == "exited" else end and end["outcome"]
         ending = "passed" if self.ok else f"failed ({how or 'unfinished'})"
-        return f"{intent} {ending}: {shlex.join(self.started['argv'])}"
+        return f"{intent} {ending}: {self.command}"
+
+
+def _default_words(binder: "Binder", intent: str) -> set[str]:
+    """The command of a call without arguments."""
+    for tool in (tool for tool in binder.policy.tools if tool.intent == intent):
+        with contextlib.suppress(Refusal):
+            return set(map(places.show, bind(tool, {}, binder.workspace).spec.argv))
+    return set()
 
 
 class History:
@@ -63,10 +93,19 @@ class History:
         ]
         del self.calls[: firsts[-1] if firsts else 0]
 
-    def tests_passed(self, draft_sha256: str) -> bool | None:
-        """How the last run of the tests on exactly this content ended. None if there was none."""
-        runs = [call for call in self.calls if call.is_test and call.started.get("draft_sha256") == draft_sha256]
-        return runs[-1].ok if runs else None
+    def deciding_test(self, draft_sha256: str, binder: "Binder") -> Call | None:
+        """Of the runs on exactly this content, one that failed and was not made good, or else the widest."""
+        standing: list[Call] = []
+        for run in (call for call in self.calls if call.is_test and call.started.get("draft_sha256") == draft_sha256):
+            # A later run speaks for an earlier one only if it selects nothing that the earlier did not.
+            selected = set(run.started["argv"][1:]) - _default_words(binder, run.started["intent"])
+            standing = [
+                earlier
+                for earlier in standing
+                if earlier.started["tool_id"] != run.started["tool_id"] or not selected <= {*earlier.started["argv"]}
+            ]
+            standing.append(run)
+        return min(reversed(standing), key=lambda run: (run.ok, len(run.started["argv"])), default=None)
 
     def lines(self) -> Iterator[Line]:
         told = [call for call in self.calls if call.paths or call.is_test]

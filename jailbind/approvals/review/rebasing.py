@@ -2,13 +2,14 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from jailbind.approvals.edits.workbench import RealTree
 from jailbind.errors import Refusal
 from jailbind.fs.change import FOLDER, Change, State, digest, is_file
 from jailbind.fs.merging import Conflict, merged
 from jailbind.workspace.drafts.overlay import parents
+from jailbind.workspace.drafts.store import Draft
 
 
 class _Clash(Exception):
@@ -16,10 +17,8 @@ class _Clash(Exception):
 
 
 class Rebased:
-    """`base` gives the content that a path's change was made against."""
-
-    def __init__(self, root: str, drafted: Sequence[Change], base: Callable[[str], bytes | None]) -> None:
-        self._tree, self._base = RealTree(root), base
+    def __init__(self, draft: Draft, drafted: Sequence[Change]) -> None:
+        self._tree, self._draft = RealTree(draft.root), draft
         self._drafted = {change.path: change for change in drafted}
         self._states: dict[str, State] = {"": FOLDER}
         # Against the workspace as it is now.
@@ -55,7 +54,7 @@ class Rebased:
         return self._states[path]
 
     def _merge(self, path: str, origin: str, content: bytes) -> bytes:
-        base, theirs = self._base(origin) or b"", self._tree.read(origin) or b""
+        base, theirs = self._draft.base(origin) or b"", self._tree.read(origin) or b""
         if digest(theirs) != self._present(origin):
             raise _Clash("it is being changed in the workspace")
         if content != base and any(b"\0" in version for version in (base, theirs, content)):
@@ -75,6 +74,18 @@ class Rebased:
     def _is_emptied(self, folder: str) -> bool:
         return all(f"{folder}/{name}" in self.changes for name in self._tree.listdir(folder))
 
+    def _mode(self, change: Change, origin: str) -> int | None:
+        """Only the bits that the draft changed are its own. The rest are as the person has them now."""
+        if change.mode is None or change.folder or not is_file(self._drafted[origin].before):
+            return change.mode
+        base, present = self._draft.base_mode(origin), is_file(self._present(origin)) and self._tree.mode(origin)
+        if not (base and present):
+            return change.mode
+        # Nobody whom the person has shut out is let in.
+        shut_out = sum(bits for bits in (0o070, 0o007) if base & bits and not present & bits)
+        mode = (present & ~(base & ~change.mode) | change.mode & ~base) & ~shut_out
+        return None if mode == present else mode
+
     def _rebased(self, change: Change) -> Change | None:
         path, present = change.path, self._present(change.path)
         if change.removes:
@@ -86,6 +97,8 @@ class Rebased:
         source = change.source if change.source and self._arrivals.get(change.source) == path else None
         moved = self._present(source) if source else None
         content = change.content
+        if source and not is_file(moved) and present != change.after:
+            raise _Clash(f"the draft moves {source} here, but that was deleted or moved in the workspace")
         if source and is_file(moved) and moved != change.moved:
             content = self._merge(path, source, content or b"")
         if present == FOLDER and not change.folder and not (change.before == FOLDER and self._is_emptied(path)):
@@ -95,8 +108,9 @@ class Rebased:
                 verb = "deleted" if present is None else "changed" if change.before else "also made"
                 raise _Clash(f"it was {verb} in the workspace")
             content = self._merge(path, path, content)
-        result = Change(path=path, before=present, content=content, mode=change.mode, folder=change.folder)
-        if result.after == present and change.mode in (None, self._tree.mode(path)):
+        mode = self._mode(change, source or path)
+        result = Change(path=path, before=present, content=content, mode=mode, folder=change.folder)
+        if result.after == present and mode in (None, self._tree.mode(path)):
             return None
         if not is_file(moved):
             return result

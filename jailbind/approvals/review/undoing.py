@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from jailbind.approvals.edits.workbench import RealTree
 from jailbind.approvals.pin import change_from_json, change_to_json
-from jailbind.approvals.placing.access import has_acl
+from jailbind.approvals.placing.access import Access
 from jailbind.approvals.preview import present_state
 from jailbind.errors import JailbindError
 from jailbind.fs.change import FOLDER, LINK, Change, is_file
@@ -34,30 +34,35 @@ class Undo(NamedTuple):
     modes_set: dict[str, int]
 
 
-def _reverse(change: Change, tree: RealTree, arrival: Change | None) -> Change:
+def old_content(draft: Draft, change: Change) -> bytes | None:
+    """The draft's copy where that is the same, since a file that is only deleted may be too large to be edited."""
+    entry = draft.overlay().entries.get(change.path)
+    return draft.base(change.path) if entry and entry.base == change.before else RealTree(draft.root).read(change.path)
+
+
+def _reverse(draft: Draft, change: Change, arrival: Change | None) -> Change:
     path, back = change.path, Change(path=change.path, before=change.after)
-    if change.before == FOLDER:
-        return dataclasses.replace(back, folder=True, mode=tree.mode(path))
-    if not is_file(change.before):
+    if change.before != FOLDER and not is_file(change.before):
         return dataclasses.replace(back, link=change.before[len(LINK) :]) if change.before else back
-    mode = tree.mode(path) or 0
+    mode = RealTree(draft.root).mode(path)
     if arrival:
-        content = None if arrival.after == change.before else tree.read(path)
+        content = None if arrival.after == change.before else old_content(draft, change)
         kept = None if arrival.mode is None else mode
         return dataclasses.replace(back, source=arrival.path, moved=arrival.after, content=content, mode=kept)
-    if is_file(change.after) and not change.source:
-        return dataclasses.replace(back, content=tree.read(path), mode=None if change.mode is None else mode)
-    # Its ACL goes with it. Without that, its mode would let the whole group in.
-    return dataclasses.replace(
-        back, content=tree.read(path), mode=mode & 0o700 if has_acl(f"{tree.root}/{path}") else mode
-    )
+    if is_file(change.before) and is_file(change.after) and not change.source:
+        return dataclasses.replace(back, content=old_content(draft, change), mode=None if change.mode is None else mode)
+    # Nothing will be left from which it could take its owner and its ACL.
+    back = dataclasses.replace(back, mode=mode, access=Access.at(f"{draft.root}/{path}").to_text())
+    if change.before == FOLDER:
+        return dataclasses.replace(back, folder=True)
+    return dataclasses.replace(back, content=old_content(draft, change))
 
 
 def begin(draft: Draft, changes: Sequence[Change], drafted: Sequence[Change]) -> None:
     """Call this before the changes are placed, and `finish` or `abandon` after."""
     settle(draft)
-    tree, arrivals = RealTree(draft.root), {change.source: change for change in changes}
-    reverse = [_reverse(change, tree, arrivals.get(change.path)) for change in changes]
+    arrivals = {change.source: change for change in changes}
+    reverse = [_reverse(draft, change, arrivals.get(change.path)) for change in changes]
     record = {
         "version": _VERSION,
         "reverse": [change_to_json(change) for change in reverse if change.before or not change.removes],
@@ -123,6 +128,16 @@ def later_work(draft: Draft, undo: Undo) -> dict[str, str]:
     drafted = (change.path for change in undo.drafted if change.path in held and not _holds(draft, change))
     later = dict.fromkeys(_changed_in_workspace(draft, undo), "it was changed in the workspace since")
     return later | dict.fromkeys(drafted, "it was changed in the draft since")
+
+
+def sparing(draft: Draft, reverse: Sequence[Change]) -> list[Change]:
+    """Less the removal of each new folder that has gained other files, such as a compiler's."""
+    tree, kept = RealTree(draft.root), dict[str, Change]()
+    for change in sorted(reverse, key=lambda change: change.path, reverse=True):
+        names = tree.listdir(change.path) if change.before == FOLDER and change.removes else ()
+        if all((inside := kept.get(f"{change.path}/{name}")) and inside.removes for name in names):
+            kept[change.path] = change
+    return list(kept.values())
 
 
 def settle(draft: Draft) -> None:

@@ -19,7 +19,7 @@ def confirm_and_apply(review: Review, stream: TextIO, ask: bool) -> bool:
         review.apply()
         say(f"draft {review.name} holds nothing that the workspace lacks")
         return True
-    page(review.lines(), stream, pager=ask and not review.conflicts)
+    page(review, stream, pager=ask and not review.conflicts)
     if ask and not review.conflicts:
         # The pager has taken its screen away, and the person may have left it early.
         for text, style in review.overview():

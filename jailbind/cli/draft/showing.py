@@ -12,7 +12,9 @@ from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from jailbind.approvals.differences import Line
+from jailbind.approvals.review import Review
 from jailbind.cli.render import paint
+from jailbind.fs.paths import beneath
 
 _WORDS = re.compile(r"\w+|\s+|.").findall
 _MARK, _UNMARK = "\x1b[7m", "\x1b[27m"
@@ -51,22 +53,26 @@ def _coloured(lines: Sequence[Line], stream: TextIO) -> Iterator[str]:
     return (f"{text}\n" for text in texts)
 
 
-def _pager() -> list[str] | None:
+def _pager(workspace: str) -> list[str] | None:
     try:
         words = shlex.split(os.environ.get("PAGER", "less"))
     except ValueError:
         return None
-    # A relative entry of PATH would find a program in the workspace.
-    folders = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
-    program = shutil.which(words[0], path=folders) if words else None
-    return [program, *words[1:]] if program and os.path.isabs(program) else None
+
+    # The pager runs in no jail, so it must not be the workspace's, as one in an active virtual environment would be.
+    def is_outside(path: str) -> bool:
+        return os.path.isabs(path) and not beneath(os.path.realpath(path), workspace)
+
+    program = shutil.which(words[0], path=os.pathsep.join(filter(is_outside, os.get_exec_path()))) if words else None
+    return [program, *words[1:]] if program and is_outside(program) else None
 
 
-def page(lines: Sequence[Line], stream: TextIO, pager: bool = True) -> None:
+def page(review: Review, stream: TextIO, pager: bool = True) -> None:
+    lines = review.lines()
     text = "".join(_coloured(lines, stream))
     is_long = stream.isatty() and len(lines) >= shutil.get_terminal_size().lines
     stream.flush()
-    if pager and is_long and (command := _pager()):
+    if pager and is_long and (command := _pager(review.workspace)):
         # Colours pass, and long lines are wrapped whatever the person's own options: none may be cut off.
         env = os.environ | {"LESS": f"{os.environ.get('LESS', '-FX')} -R -+S"}
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=stream, env=env, cwd="/") as child:
