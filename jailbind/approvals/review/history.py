@@ -67,12 +67,13 @@ class Call(NamedTuple):
         return f"{intent} {ending}: {self.command}"
 
 
-def _default_words(binder: "Binder", intent: str) -> set[str]:
-    """The command of a call without arguments."""
-    for tool in (tool for tool in binder.policy.tools if tool.intent == intent):
+def selection(run: Call, binder: "Binder") -> set[str]:
+    """The words of its command that a call without arguments would not have."""
+    words = set(run.started["argv"][1:])
+    for tool in (tool for tool in binder.policy.tools if tool.intent == run.started["intent"]):
         with contextlib.suppress(Refusal):
-            return set(map(places.show, bind(tool, {}, binder.workspace).spec.argv))
-    return set()
+            words -= set(map(places.show, bind(tool, {}, binder.workspace).spec.argv))
+    return words
 
 
 class History:
@@ -98,7 +99,7 @@ class History:
         standing: list[Call] = []
         for run in (call for call in self.calls if call.is_test and call.started.get("draft_sha256") == draft_sha256):
             # A later run speaks for an earlier one only if it selects nothing that the earlier did not.
-            selected = set(run.started["argv"][1:]) - _default_words(binder, run.started["intent"])
+            selected = selection(run, binder)
             standing = [
                 earlier
                 for earlier in standing

@@ -14,7 +14,7 @@ from jailbind.approvals.outcomes import changed_by
 from jailbind.approvals.placing.transaction import recover
 from jailbind.approvals.review import undoing
 from jailbind.approvals.review.exporting import Version, pairs, patch_of
-from jailbind.approvals.review.history import Call, History
+from jailbind.approvals.review.history import Call, History, selection
 from jailbind.approvals.review.landing import DraftConflict, land, unwritable
 from jailbind.approvals.review.lateness import changed_since
 from jailbind.approvals.review.rebasing import Rebased, select, within
@@ -115,7 +115,8 @@ class Review:
         ending = "passed" if test.ok else "FAILED"
         if self._untested:
             return exact(f"tests: not run on this content; they {ending} on the draft {self._untested}"), "yellow"
-        return exact(f"tests: {ending} on exactly this content ({test.command})"), "green" if test.ok else "red"
+        which = f" (a selection: {test.command})" if selection(test, self._binder) else ""
+        return exact(f"tests: {ending} on exactly this content{which}"), "green" if test.ok else "red"
 
     def overview(self) -> Iterator[Line]:
         yield f"draft {self.name}: {self.summary} in {exact(self._draft.root)}", "bold"
