@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 import sites
-from support import wait_until
+from support import REPOSITORY, wait_until
 from warden.test_proxy_credentials import (  # noqa: F401
     TOKEN,
     run,
@@ -271,3 +271,13 @@ def test_a_credential_goes_through_the_companys_proxy_and_its_authority(serve, r
         printed = said(run(script, "api.example.org:443"))
     assert printed.endswith("hello") and "upstream-password" not in printed
     assert asked[0] == b"CONNECT api.example.org:443 HTTP/1.1\r\n"
+
+
+def test_the_manuals_postgresql_answers_the_first_query(project, installed):
+    examples = re.findall(r"```toml\n(.*?)```", (REPOSITORY / "docs/services.md").read_text(), re.DOTALL)
+    query = ["psql", "-h", "localhost", "-U", "test", "-Atc", "select 6 * 7", "postgres"]
+    text = next(example for example in examples if "[services.postgres]" in example)
+    text += f'[tools.query]\nid = 30\nprofile = "process"\nargv = {query}\nuses = ["postgres"]\n'
+    for _ in range(5):
+        with project.binder(text) as binder:
+            assert said(binder.dispatch("query")) == "42\n"

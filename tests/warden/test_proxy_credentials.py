@@ -160,3 +160,12 @@ def test_a_secret_is_masked_where_output_is_cut_and_in_the_receipt(project, serv
     assert result.stdout.split()[::6] == ["*" * 12, "*" * 12]
     assert result.receipt["destinations"][0]["address"] == "[masked $API_TOKEN]*.invalid:80"
     assert TOKEN.lower() not in project.log.read_text().lower()
+
+
+def test_a_baseline_can_be_learned_under_a_profile_with_a_credential(project, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", TOKEN)
+    hosts = 'hosts = ["example.invalid:443"]'
+    profile = f'[profiles.p]\nextends = "process"\n{hosts}\ncredentials = ["api"]'
+    policy, out = project.policy(f'[credentials.api]\nenv = "API_TOKEN"\n{hosts}\n{profile}'), project.base / "b.toml"
+    done = project.cli("audit", "learn", "--policy", policy, "--profile", "p", "--out", out, "--", "true", input="")
+    assert done.returncode == 0, done.stderr
