@@ -50,7 +50,8 @@ def _needed(granted: frozenset[str], receipts: Sequence[Receipt]) -> frozenset[s
 
 
 def _narrowed(profile: Profile, names: frozenset[str]) -> Profile:
-    profile = replace(profile, syscalls=names | floor_of(names))
+    # A baseline is a profile's file of its own, and only a policy can declare a credential.
+    profile = replace(profile, syscalls=names | floor_of(names), credentials=())
     # The loader refuses a network without sockets, and hosts without a network.
     return profile if "socket" in names else replace(profile, network="none", hosts=(), ports=())
 

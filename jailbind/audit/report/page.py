@@ -117,6 +117,7 @@ def _surface(use: ToolUse) -> Markup:
         "writes": _codes(profile.write),
         "workspace": profile.workspace,
         "hosts": _codes(profile.hosts),
+        "credentials": _codes(held.name for held in profile.credentials),
         "limits": _codes(f"{key}={amount}" for key, amount in vars(profile.limits).items()),
         "programs asked for": _codes(sorted(use.programs)),
         "denied": _codes(sorted(use.denials), "nothing seen"),
