@@ -53,6 +53,8 @@ class Store(NamedTuple):
 
     variable: str
     project: str = ""
+    # Patterns, one of which matches in `project` once something has been installed there.
+    filled: Sequence[str] = ("*",)
     folder: str = ""
     parts: Sequence[str] = ()
     otherwise: str = ""

@@ -71,7 +71,7 @@ def _text(written: str, search: Search) -> Text:
 
 
 def _store(store: Store, search: Search) -> Supply:
-    if store.project and (own := search.own_store(store.project)):
+    if store.project and (own := search.own_store(store.project, store.filled)):
         return Supply(env={store.variable: own})
     folder = "" if store.offline and search.profile.hosts else search.expand(store.folder)
     if folder and (read := search.operators(*(search.matching(folder, *store.parts) if store.parts else [folder]))):

@@ -126,12 +126,12 @@ class Search:
         folders += ancestors(os.path.dirname(self._cache)) if self.profile.workspace == "copy" else ()
         return [f"{folder}/{name}" for folder in dict.fromkeys(folders) for name in names]
 
-    def own_store(self, name: str) -> str | None:
+    def own_store(self, name: str, signs: Sequence[str]) -> str | None:
         """Dependencies that the project keeps in its own tree. It is covered by the workspace's grant."""
         for path in self.nearby(name):
-            # An install that failed leaves an empty one, which must not stand in for the operator's.
-            is_filled = self.exists(path) and os.path.isdir(path) and os.listdir(path)
-            if real_path(path) == path and (is_filled or os.path.relpath(path, self.workspace) in self.profile.write):
+            is_being_filled = os.path.relpath(path, self.workspace) in self.profile.write
+            # An install that failed leaves locks and folders there, which must not stand in for the operator's store.
+            if real_path(path) == path and (is_being_filled or (self.exists(path) and self.matching(path, *signs))):
                 return path
         return None
 

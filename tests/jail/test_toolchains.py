@@ -375,6 +375,24 @@ def test_configuration_above_the_workspace_is_granted_unless_it_holds_a_credenti
     assert not grants(found, above) and found.notes[0].startswith("../pyproject.toml was withheld")
 
 
+@pytest.mark.parametrize(
+    ("kind", "variable", "store", "left", "installed"),
+    [
+        ("rust", "CARGO_HOME", ".cargo-home", ".package-cache", "registry/cache/index/a-1.crate"),
+        ("go", "GOMODCACHE", ".gomodcache", "cache/lock", "example.invalid/a@v1/a.go"),
+        ("ruby", "BUNDLE_PATH", "vendor/bundle", "ruby/3.1.0/lock", "ruby/3.1.0/specifications/a-1.gemspec"),
+    ],
+)
+def test_what_a_failed_install_left_is_not_taken_for_a_store(
+    project, home, find, kind, variable, store, left, installed
+):
+    program = str(install(kind, home / kind) / LANDMARKS[kind][0])
+    project.write(f"{store}/{left}")
+    assert find(kind, program).env.get(variable) != str(project.root / store)
+    project.write(f"{store}/{installed}")
+    assert find(kind, program).env[variable] == str(project.root / store)
+
+
 def test_a_toolchain_file_with_an_unknown_key_is_an_error():
     with pytest.raises(TypeError, match="landmark"):
         definitions.parse("odd", {"program": {"landmark": []}})

@@ -25,7 +25,7 @@ _LOGGING = "".join(
 
 
 def _repository(search: Search) -> tuple[str, list[str]]:
-    if store := search.own_store(".m2/repository"):
+    if store := search.own_store(".m2/repository", ("org/apache/maven/plugins/*/*/*.jar",)):
         return store, []
     settings = re.sub(r"(?s)<!--.*?-->", "", search.text(f"{search.home}/.m2/settings.xml"))
     named = re.search(r"-Dmaven\.repo\.local=(/\S+)", os.environ.get("MAVEN_OPTS", "")) or re.search(

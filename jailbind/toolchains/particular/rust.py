@@ -37,7 +37,7 @@ def _sources_only(config: str) -> bytes:
 
 
 def _cargo_home(search: Search) -> Supply:
-    if store := search.own_store(".cargo-home"):
+    if store := search.own_store(".cargo-home", ("registry/cache/*/*.crate", "git/checkouts/*/*")):
         return Supply(env={"CARGO_HOME": store})
     cargo_home = search.folder("cargo")
     entries: dict[str, bytes | str] = {}
