@@ -23,13 +23,15 @@ def answer(call: Call, on_output: OnOutput | None) -> Result:
     """`on_output` gets the whole answer, and never git's own output, which can have parts that are withheld."""
     call.on_output = on_output
     try:
-        result: Result = importlib.import_module(_MODULES[call.bound.tool.builtin or ""]).answer(call)
-    except Failed as failed:
-        result = failed.result
-    except Refusal as refusal:
-        return call.recorder().refused(refusal)
+        ending = importlib.import_module(_MODULES[call.bound.tool.builtin or ""]).answer(call)
+    except (Failed, Refusal) as cause:
+        ending = cause
     except OSError as error:
-        return call.recorder().refused(Refusal("jail_unavailable", f"git's data could not be read: {error.strerror}"))
+        ending = Refusal("jail_unavailable", f"git's data could not be read: {error.strerror}")
+    except BaseException:
+        call.abandon()
+        raise
+    result = ending if isinstance(ending, Result) else call.finish(ending)
     if call.on_output:
         for stream, content in enumerate((call.unchanged or result.stdout.encode(), result.stderr.encode()), 1):
             if content:

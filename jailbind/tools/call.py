@@ -1,4 +1,4 @@
-"""One call of a built-in tool. Each command that it takes runs in the tool's jail, with receipts of its own."""
+"""One call of a built-in tool. Each command that it takes runs in the tool's jail, between one pair of receipts."""
 
 import functools
 import os
@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from jailbind.cuts import PAGE_BYTES, omitted
+from jailbind.errors import Refusal
 from jailbind.jail.facts import Supply
 from jailbind.jail.handle import Cancel, OnOutput
 from jailbind.jail.places import Text
@@ -15,9 +16,10 @@ from jailbind.jail.spec import Confinement, JailSpec
 from jailbind.planning.prepared import PreparedCall
 from jailbind.policy.binding import Bound
 from jailbind.policy.paths import open_checked
-from jailbind.receipts.recorder import Called, Recorder
+from jailbind.protocol import Observation
+from jailbind.receipts.recorder import Called, Recorder, Settled
 from jailbind.result import Result
-from jailbind.tools import paging
+from jailbind.tools import observations, paging
 from jailbind.workspace.secrets import Secrecy, secrecy
 from jailbind.workspace.workspace import Workspace
 
@@ -31,16 +33,27 @@ TOO_LARGE = "the output is over 64 MB, and only its first 32 MB can be paged thr
 class Ran(NamedTuple):
     """One command. `output` is its stdout, or the start of it where `ending` holds the end."""
 
-    result: Result
+    seen: Observation
+    errors: str
     output: bytes
     ending: bytes = b""
 
+    @property
+    def status(self) -> int | None:
+        return self.seen.exit_code
+
 
 class Failed(Exception):
-    """Ends the call with this result."""
+    """Ends the call as this command ended."""
 
-    def __init__(self, result: Result) -> None:
-        self.result = result
+    def __init__(self, seen: Observation) -> None:
+        self.seen = seen
+
+
+class Answer(NamedTuple):
+    stdout: str
+    withheld: Iterable[str] = ()
+    exit_code: int = 0
 
 
 @functools.lru_cache(256)
@@ -79,17 +92,15 @@ class Call:
         self._recorder = recorder
         self._called = called
         self._cancel = cancel
-        self._last: Result | None = None
+        # The command whose output is the answer, if that is not the last.
+        self.main: Ran | None = None
+        self._commands: list[tuple[PreparedCall, Observation]] = []
         self._errors = ""
 
     @property
     def secrecy(self) -> Secrecy:
         profile = self.bound.tool.profile
         return secrecy(profile.hide, profile.reveal)
-
-    def recorder(self) -> Recorder:
-        """For the next command, or for a refusal."""
-        return self._recorder.following() if self._last else self._recorder
 
     def attempt(self, argv: Sequence[Text], *, stdin: bytes = b"", git: Callable[[], Supply] | None = None) -> Ran:
         """Run a command, whatever its exit status. Raises Failed if it did not exit by itself."""
@@ -111,28 +122,36 @@ class Call:
             os.close(file)
 
     def stream(self, argv: Sequence[Text]) -> Result:
-        """Run a command whose output needs no check, straight into `on_output`."""
+        """Run the call's only command, whose output needs no check, straight into `on_output`."""
         spec = self.bound.spec
         confinement = _streaming(spec.confinement, str(argv[0]))
         with self._prepare(JailSpec(confinement, list(argv), spec.grants)) as prepared:
             on_output, self.on_output = self.on_output, None  # Nothing is left to pass on afterwards.
             called, cancel = self._called, self._cancel
-            return self.recorder().run(prepared, *called[:3], pin=called.pin, on_output=on_output, cancel=cancel)
+            return self._recorder.run(prepared, *called[:3], pin=called.pin, on_output=on_output, cancel=cancel)
 
     def _attempt(self, spec: JailSpec) -> Ran:
         with self._prepare(spec) as prepared:
-            result = self.recorder().run(prepared, *self._called[:3], pin=self._called.pin, cancel=self._cancel)
-            output = prepared.handle.seen and prepared.handle.seen.stdout
-        self._last = result
-        if result.error or result.outcome != "exited" or not output:
-            raise self.failure(result)
-        return Ran(result, output.head, output.tail) if output.omitted else Ran(result, output.head + output.tail)
+            prepared.send_ahead(live=False)
+            if not self._commands:
+                self._recorder.started(prepared, self._called)
+            seen = None
+            try:
+                seen = prepared.run(None, self._cancel)
+            finally:
+                seen = seen or prepared.abort()
+                self._commands.append((prepared, seen))
+        if seen.outcome != "exited" or not (output := seen.stdout):
+            raise Failed(seen)
+        errors = seen.stderr.text() if seen.stderr else ""
+        parts = (output.head, output.tail) if output.omitted else (output.head + output.tail, b"")
+        return Ran(seen, errors, *parts)
 
     def accept(self, ran: Ran, statuses: tuple[int, ...] = (0,)) -> Ran:
         """Raises Failed for any other exit status. The command's warnings become part of the result."""
-        if ran.result.exit_code not in statuses:
-            raise self.failure(ran.result)
-        self.warn(ran.result.stderr)
+        if ran.status not in statuses:
+            raise Failed(ran.seen)
+        self.warn(ran.errors)
         return ran
 
     def warn(self, errors: str) -> None:
@@ -155,26 +174,30 @@ class Call:
         self.notes += paging.position(offset, page.lines, len(lines))
         return page.text
 
-    def failure(self, result: Result) -> Failed:
+    def finish(self, ending: Answer | Failed | Refusal) -> Result:
+        """Write the call's last receipt."""
+        refusal = ending if isinstance(ending, Refusal) else None
+        if refusal and not self._commands:
+            return self._recorder.refused(refusal)
+        every = [seen for _, seen in self._commands]
+        main = self.main.seen if self.main and isinstance(ending, Answer) else every[-1]
+        seen = observations.together(ending.seen if isinstance(ending, Failed) else main, every)
+        result = self._recorder.finished(self._called, seen, Settled(refusal=refusal), commands=self._commands)
+        notes = tuple(dict.fromkeys(self.notes))
+        if isinstance(ending, Answer) and not result.error:
+            stdout, withheld, exit_code = ending.stdout, tuple(sorted(set(ending.withheld))), ending.exit_code
+            errors = _brief(self._errors)
+            return replace(result, stdout=stdout, stderr=errors, exit_code=exit_code, notes=notes, withheld=withheld)
         # Without the output, which nothing has checked for what must be withheld.
-        return Failed(replace(result, stdout="", stderr=_brief(result.stderr), notes=tuple(self.notes), withheld=()))
+        self.unchanged = None
+        if refusal:
+            return replace(result, stdout="", stderr="", exit_code=0, notes=notes)
+        return replace(result, stdout="", stderr=_brief(result.stderr), notes=notes)
 
-    def unfit(self, detail: str) -> Failed:
-        """The command ran, and showed that the tool cannot do what was asked."""
-        return Failed(replace(self.result(""), error="invalid_arguments", detail=detail))
-
-    def result(self, stdout: str, withheld: Iterable[str] = (), exit_code: int = 0) -> Result:
-        if self._last is None:
-            raise AssertionError("every answer rests on a command that ran")
-        return Result(
-            receipt=self._last.receipt,
-            outcome="exited",
-            exit_code=exit_code,
-            stdout=stdout,
-            stderr=_brief(self._errors),
-            notes=tuple(dict.fromkeys(self.notes)),
-            withheld=tuple(sorted(set(withheld))),
-        )
+    def abandon(self) -> None:
+        """After an exception such as KeyboardInterrupt, so that no `started` line is left without its end."""
+        if self._commands:
+            self.finish(Failed(self._commands[-1][1]))
 
 
 def _brief(errors: str) -> str:

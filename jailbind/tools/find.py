@@ -1,8 +1,8 @@
 """The built-in tool `find`."""
 
-from jailbind.result import Result, few
+from jailbind.result import few
 from jailbind.tools import globs
-from jailbind.tools.call import Call
+from jailbind.tools.call import Answer, Call
 from jailbind.tools.git import files
 from jailbind.workspace.spelling import shown
 
@@ -16,11 +16,11 @@ def _near_misses(glob: str, path: str, names: list[str]) -> list[str]:
     return [f"these match in another case: {few(map(shown, found))}"] if found else []
 
 
-def answer(call: Call) -> Result:
+def answer(call: Call) -> Answer:
     glob, path = call.values["pattern"], call.values["path"]
     matches = globs.matcher(glob, path)
     scope = files.scope(call, fresh=True)
     lines = [f"{shown(name)}\n" for name in scope.names if matches(name)]
     if not lines:
         call.notes += ["no file matches", *_near_misses(glob, path, scope.names), *scope.caveats]
-    return call.result(call.page(lines))
+    return Answer(call.page(lines))

@@ -4,15 +4,14 @@ import codecs
 import os
 import re
 
-from jailbind.result import Result
-from jailbind.tools.call import TOO_LARGE, Call
+from jailbind.tools.call import TOO_LARGE, Answer, Call
 from jailbind.workspace.spelling import shown
 
 # Quoted, because a name can hold a line feed.
 _ENTRY = re.compile(rb'^"(.*)"(/?)$', re.MULTILINE)
 
 
-def answer(call: Call) -> Result:
+def answer(call: Call) -> Answer:
     ran = call.run(call.bound.spec.argv)
     if ran.ending:
         call.notes.append(TOO_LARGE)
@@ -20,4 +19,4 @@ def answer(call: Call) -> Result:
     if not names:
         call.notes.append("the folder is empty")
     lines = [f"{shown(os.fsdecode(name))}\n" for name in names]
-    return call.result(call.page(lines))
+    return Answer(call.page(lines))

@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterator
 
 from jailbind.cuts import PAGE_BYTES
+from jailbind.errors import Refusal
 from jailbind.result import Result
 from jailbind.tools import paging
-from jailbind.tools.call import Call
+from jailbind.tools.call import Answer, Call
 
 # Of a larger file, only the lines that were asked for leave the jail.
 _LARGEST_WHOLE = 4 << 20
@@ -51,7 +52,7 @@ def _shown(lines: list[bytes], offset: int, column: int, numbered: bool, clips: 
         yield (f"{number:6}\t" if numbered else "") + paging.clipped(text, longest, start)
 
 
-def answer(call: Call) -> Result:
+def answer(call: Call) -> Answer | Result:
     values, word = call.values, str(call.bound.spec.argv[-1])
     offset, limit, column = values["offset"], values.get("limit"), values.get("column", 1)
     if call.on_output and not values.keys() & {"line_numbers", "column"}:
@@ -64,12 +65,12 @@ def answer(call: Call) -> Result:
     ran = call.run(["head", "-c", str(SAMPLE_BYTES), "--", word]) if is_large else call.cat(word)
     content = ran.output
     if problem := _why_not_text(content[:SAMPLE_BYTES]):
-        raise call.unfit(problem)
+        raise Refusal("invalid_arguments", problem)
     if is_large or ran.ending:
         lines, total = _window(call, word, offset, most)
         content = b"".join(lines)
     elif values.keys() == {"path", "offset"} and offset == 1 and 0 < len(content) <= PAGE_BYTES and _is_plain(content):
-        return call.result(content.decode())
+        return Answer(content.decode())
     else:
         whole = paging.split(content)
         lines, total = whole[offset - 1 : offset - 1 + most], len(whole)
@@ -83,7 +84,7 @@ def answer(call: Call) -> Result:
         call.notes.append(f"the file is not UTF-8: {paging.NOT_UTF8}, so do not write this text back")
     elif "\\x00" in page.text and b"\0" in content:
         call.notes.append("the file holds NUL bytes, which are shown as \\x00")
-    return call.result(page.text)
+    return Answer(page.text)
 
 
 def _is_plain(content: bytes) -> bool:

@@ -5,10 +5,11 @@ import os
 import re
 from typing import NamedTuple
 
+from jailbind.errors import Refusal
 from jailbind.fs.paths import lies_under
-from jailbind.result import Result, few
+from jailbind.result import few
 from jailbind.tools import globs, paging, patterns
-from jailbind.tools.call import TOO_LARGE, Call, Ran
+from jailbind.tools.call import TOO_LARGE, Answer, Call, Ran
 from jailbind.tools.git import files, session
 from jailbind.tools.read import marked_encoding
 from jailbind.workspace.spelling import shown
@@ -75,8 +76,11 @@ def _grep(call: Call, index: bytes) -> Ran:
         words.append(f"-C{values['context']}")
     expressions = patterns.for_git(values["pattern"], values.get("literal", False))
     ran = session.grep(call, index, [*words, *(f"-e{pattern}" for pattern in (*expressions, _ANY_NUL))])
-    if problem := re.match(r"(?s)fatal: -e option, '.*': (.*)", ran.result.stderr):
-        raise call.unfit(f"pattern is no valid regular expression: {problem[1].strip()}. For plain text, set literal")
+    if problem := re.match(r"(?s)fatal: -e option, '.*': (.*)", ran.errors):
+        raise Refusal(
+            "invalid_arguments",
+            f"pattern is no valid regular expression: {problem[1].strip()}. For plain text, set literal",
+        )
     return call.accept(ran, (0, 1))
 
 
@@ -101,12 +105,12 @@ def _page(call: Call, lines: list[Line]) -> str:
     return call.page(lines, functools.partial(_rendered, call))
 
 
-def answer(call: Call) -> Result:
+def answer(call: Call) -> Answer:
     values = call.values
     pattern, is_literal = values["pattern"], values.get("literal", False)
     scope = files.scope(call)
     index, size, withheld, never_text = _selected(scope, files.hidden(call), values.get("glob"))
-    ran = _grep(call, index)
+    call.main = ran = _grep(call, index)
     lines, binary = _parsed(ran)
     page = _page(call, lines)
     if ran.ending:
@@ -127,4 +131,4 @@ def answer(call: Call) -> Result:
         selected = " that the glob selects" * ("glob" in values)
         call.notes.append(f"no line matches{among}" if size else f"there is no file to search{selected}")
         call.notes += [*patterns.hints(pattern, is_literal), *scope.caveats]
-    return call.result(page, withheld, exit_code=int(not lines))
+    return Answer(page, withheld, exit_code=int(not lines))

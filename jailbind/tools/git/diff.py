@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jailbind.cuts import PAGE_BYTES
-from jailbind.result import Result, few
+from jailbind.result import few
 from jailbind.tools import paging
-from jailbind.tools.call import Call
+from jailbind.tools.call import Answer, Call
 from jailbind.tools.git import files, revisions, session
 from jailbind.tools.git.hidden import has_content
 from jailbind.tools.git.session import Git, literal
@@ -69,11 +69,14 @@ def _add_tracked(git: Git, revision: str, path: str, diff: Diff) -> list[Change]
         if wants_patch
         else None
     )
-    if both and both.result.exit_code == 0 and not both.result.stderr:
-        raw, separator, patch = git.accept(both).output.partition(b"\0\0")
+    if both and both.status == 0 and not both.errors:
+        ran = git.accept(both)
+        raw, separator, patch = ran.output.partition(b"\0\0")
         raw += separator[:1]
     else:
-        raw, patch = git.compare("diff", ["--raw", "-z", *words, literal(path)]).output, None
+        ran = git.compare("diff", ["--raw", "-z", *words, literal(path)])
+        raw, patch = ran.output, None
+    git.call.main = git.call.main or ran
     changes = list(_changes(raw))
     names = list(dict.fromkeys(name for change in changes for name in change.names))
     hidden = _hidden(git, names)
@@ -109,9 +112,9 @@ def _add_untracked(git: Git, names: list[str], diff: Diff) -> None:
     if wanted:
         index = session.index_of([git.repository.prefix + name for name in wanted], git.snapshot.oid_bytes)
         ran = git.attempt(["diff-index", "--patch", *_options(git), _empty_tree(git), "--"], index)
-        if ran.result.exit_code:
+        if ran.status:
             # One unreadable file must not cost the changes to the tracked ones.
-            call.warn(ran.result.stderr)
+            call.warn(ran.errors)
             wanted = set()
         else:
             diff.patch += git.accept(ran).output
@@ -164,12 +167,12 @@ def _caveats(call: Call, differs: bool) -> Iterator[str]:
         yield "there is no such path, or git ignores it" if is_unknown else "there are no differences"
 
 
-def answer(call: Call) -> Result:
+def answer(call: Call) -> Answer:
     git, path = Git.around(call, call.values["path"])
     git.require_repository()
     diff = Diff()
     _add(git, call.values["revision"], path, diff)
     call.notes += _caveats(call, bool(diff.summary))
     if call.values.get("names_only"):
-        return call.result(call.page(diff.summary))
-    return call.result(_page(call, diff), diff.withheld)
+        return Answer(call.page(diff.summary))
+    return Answer(_page(call, diff), diff.withheld)

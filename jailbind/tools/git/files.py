@@ -83,7 +83,7 @@ def _add(listing: Listing, git: Git, path: str, with_ignored: bool) -> None:
     listing.names += [git.folder + name for name in files - gone]
     listing.untracked[git.folder], listing.submodules[git.folder] = untracked, sorted(submodules)
     listing.sources.append((git.repository, git.snapshot))
-    listing.warnings += ran.result.stderr
+    listing.warnings += ran.errors
     for folder in sorted(submodules.union(name for name in untracked if name[-1] == "/")):
         if f"{os.path.realpath(base + folder)}/" == base + folder and os.path.isdir(base + folder):
             _add(listing, Git(git.call, git.folder + folder), ".", with_ignored)

@@ -1,15 +1,14 @@
 """The built-in tool `git_log`."""
 
-from jailbind.result import Result
 from jailbind.tools import paging
-from jailbind.tools.call import Call
+from jailbind.tools.call import Answer, Call
 from jailbind.tools.git import revisions
 from jailbind.tools.git.session import Git, literal
 
 _LONGEST_LINE = 500
 
 
-def answer(call: Call) -> Result:
+def answer(call: Call) -> Answer:
     values = call.values
     offset, limit = values["offset"], values["limit"]
     git, path = Git.around(call, values["path"])
@@ -33,4 +32,4 @@ def answer(call: Call) -> Result:
         call.notes.append("this clone is shallow, so older commits may be missing")
     if not paging.is_utf8(ran.output):
         call.notes.append(paging.NOT_UTF8)
-    return call.result(page.text)
+    return Answer(page.text)

@@ -6,6 +6,8 @@ from jailbind.errors import Refusal
 from jailbind.tools.git.session import Git
 from jailbind.workspace.git.excludes import as_commits
 
+_UNREACHABLE = "revision names a commit that no branch or tag leads to, such as a stash"
+
 
 def checked(git: Git, revision: str) -> str:
     if revision.startswith("-"):
@@ -16,5 +18,5 @@ def checked(git: Git, revision: str) -> str:
         heads = [name.decode() for name in git.snapshot.refs if name.endswith(b"_HEAD") and b"/" not in name]
         sides = re.split(r"\.\.\.?", word)
         if git.run(["rev-list", "--max-count=1", "--ignore-missing", *sides, "--not", "--all", *heads, "--"]).output:
-            raise git.call.unfit("revision names a commit that no branch or tag leads to, such as a stash")
+            raise Refusal("invalid_arguments", _UNREACHABLE)
     return word

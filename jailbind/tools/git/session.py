@@ -133,17 +133,17 @@ class Git:
 
     def accept(self, ran: Ran) -> Ran:
         """Raises Failed, with the cause of a failure where it is known."""
-        notes, errors = self.call.notes, ran.result.stderr
+        notes, errors = self.call.notes, ran.errors
         if ran.ending:
             notes.append(TOO_LARGE)
         if "filter" in errors:
             notes.append("a filter that git is set up with failed in the jail, so its files may wrongly look changed")
-        if ran.result.exit_code and self.repository.untrusted:
+        if ran.status and self.repository.untrusted:
             notes.append(_UNTRUSTED)
-        elif ran.result.exit_code and ("bad revision" in errors or "ambiguous argument" in errors):
+        elif ran.status and ("bad revision" in errors or "ambiguous argument" in errors):
             shallow = "; this clone is shallow, so older commits are missing" * bool(self.snapshot.shallow)
             notes.append(f"a revision must name a commit by branch, tag or id; there is no stash or reflog{shallow}")
-        elif ran.result.exit_code and self.snapshot.is_partial:
+        elif ran.status and self.snapshot.is_partial:
             notes.append("this is a partial clone, and an object that it has not fetched cannot be fetched in the jail")
         return self.call.accept(ran)
 
@@ -155,7 +155,7 @@ class Git:
         if any(map(config.needs_key, self.snapshot.local)):
             self.call.notes.append("git's decryption key is withheld, so an encrypted file may wrongly look changed")
         ran = self.attempt([command, *self.submodule_options(), *words])
-        if ran.result.exit_code and self.has_submodules and self.sees_into_submodules:
+        if ran.status and self.has_submodules and self.sees_into_submodules:
             self.sees_into_submodules = False
             return self.compare(command, words)
         return self.accept(ran)

@@ -4,8 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jailbind.result import Result
-from jailbind.tools.call import Call
+from jailbind.tools.call import Answer, Call
 from jailbind.tools.git import files
 from jailbind.tools.git.hidden import is_as_staged
 from jailbind.tools.git.session import Git, literal
@@ -29,8 +28,9 @@ def _under_way(git: Git) -> Iterator[str]:
 def _entries(git: Git, path: str) -> tuple[str, list[Entry]]:
     prefix = git.repository.prefix
     only = [literal(path)] if prefix or path != "." else []
-    output = git.compare("status", ["--short", "--branch", "-z", "--", *only]).output
-    branch, *rest = os.fsdecode(output).split("\0")[:-1]
+    ran = git.compare("status", ["--short", "--branch", "-z", "--", *only])
+    git.call.main = git.call.main or ran
+    branch, *rest = os.fsdecode(ran.output).split("\0")[:-1]
     entries, records = [], iter(rest)
     withholds = git.call.workspace.restrictions(git.call.secrecy).withholds
     for record in records:
@@ -55,7 +55,7 @@ def _with_submodules(git: Git, path: str, entries: list[Entry]) -> list[Entry]:
     return [by_name[key] for key in sorted(by_name)]
 
 
-def answer(call: Call) -> Result:
+def answer(call: Call) -> Answer:
     git, path = Git.around(call, call.values["path"])
     git.require_repository()
     branch, entries = _entries(git, path)
@@ -65,4 +65,4 @@ def answer(call: Call) -> Result:
     if any(state[1] in "m?" and state != "??" for state, _ in entries):
         call.notes.append("for the changes inside a submodule, give it as `path`")
     call.notes += [f"a {what} is in progress" for what in _under_way(git)]
-    return call.result(call.page(lines), withheld)
+    return Answer(call.page(lines), withheld)
