@@ -65,6 +65,19 @@ class Changes:
 
 
 @dataclass(kw_only=True)
+class Command:
+    """One of the commands that a built-in tool's call took. Each ran under the profile that `started` names."""
+
+    argv: tuple[str, ...]
+    executable: str | None
+    executable_sha256: str | None
+    stdin_sha256: str | None
+    outcome: Outcome
+    exit_code: int | None
+    stdout: Stream | None
+
+
+@dataclass(kw_only=True)
 class _Line:
     v: Literal[1]
     seq: int
@@ -135,6 +148,8 @@ class FinishedFields:
     changed_unlisted: int = 0
     # In the order in which each last happened.
     denials: tuple[Denial, ...] | None = None
+    # Null unless the call took several. The first is the one that `started` gives.
+    commands: tuple[Command, ...] | None = None
 
 
 @dataclass(kw_only=True)

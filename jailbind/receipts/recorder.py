@@ -11,7 +11,7 @@ from jailbind.jail import places
 from jailbind.jail.handle import Cancel, OnOutput
 from jailbind.planning.prepared import PreparedCall
 from jailbind.protocol import Observation, Output
-from jailbind.receipts.events import Changes, FinishedFields, RefusedFields, StartedFields, Stream
+from jailbind.receipts.events import Changes, Command, FinishedFields, RefusedFields, StartedFields, Stream
 from jailbind.receipts.log import Log
 from jailbind.result import ErrorCode, Outcome, RefusalCode, Result
 
@@ -46,6 +46,25 @@ _INTERRUPTED = Settled(refusal=Refusal("write_failed", "the change was interrupt
 
 def _stream(output: Output | None) -> Stream | None:
     return output and Stream(bytes=output.size, sha256=output.sha256, truncated=output.omitted > 0)
+
+
+def _stdin_digest(prepared: PreparedCall) -> str | None:
+    return hashlib.sha256(stdin).hexdigest() if (stdin := prepared.spec.stdin) else None
+
+
+def _command(prepared: PreparedCall, seen: Observation) -> Any:
+    """As the log takes it."""
+    stdout = _stream(seen.stdout)
+    command = Command(
+        argv=tuple(map(places.show, prepared.argv)),
+        executable=prepared.survey.site.program,
+        executable_sha256=prepared.program_sha256,
+        stdin_sha256=_stdin_digest(prepared),
+        outcome=cast("Outcome", seen.outcome),
+        exit_code=seen.exit_code,
+        stdout=stdout,
+    )
+    return vars(command) | {"stdout": stdout and vars(stdout)}
 
 
 def _shortened(changed: dict[str, list[str]] | None) -> tuple[Changes | None, int]:
@@ -96,7 +115,7 @@ class Recorder:
 
     def started(self, prepared: PreparedCall, called: Called) -> None:
         """Raises ReceiptUnwritable, and then nothing may run."""
-        planned, survey, stdin = prepared.planned, prepared.survey, prepared.spec.stdin
+        planned, survey = prepared.planned, prepared.survey
         line = StartedFields(
             argv=tuple(map(places.show, prepared.argv)),
             cwd=prepared.site.cwd,
@@ -107,7 +126,7 @@ class Recorder:
             filter_sha256=prepared.plan.filter.sha256,
             executable=survey.site.program,
             executable_sha256=prepared.program_sha256,
-            stdin_sha256=hashlib.sha256(stdin).hexdigest() if stdin else None,
+            stdin_sha256=_stdin_digest(prepared),
             layers=planned.layers,
             pin=called.pin,
             service=prepared.spec.service,
@@ -194,6 +213,7 @@ class Recorder:
         settled: Settled,
         withheld: Sequence[str] = (),
         notes: Sequence[str] = (),
+        commands: Sequence[tuple[PreparedCall, Observation]] = (),
     ) -> Result:
         refusal, outcome = settled.refusal, cast("Outcome", seen.outcome)
         changed, unlisted = _shortened(settled.changed)
@@ -219,6 +239,7 @@ class Recorder:
             changed_unlisted=unlisted,
             approval=refusal.approval if refusal else None,
             trace=seen.trace,
+            commands=tuple(_command(*each) for each in commands) if len(commands) > 1 else None,
         )
         fields = vars(line) | {
             name: vars(part) for name in ("stdout", "stderr", "changed") if (part := vars(line)[name])
