@@ -50,7 +50,7 @@ def _session(args: argparse.Namespace, binder: Binder, draft: str, folder: str) 
         workspace=root,
         server=server,
         variables=sorted(_variables(binder) & os.environ.keys()),
-        seconds=math.ceil(max((tool.confinement.timeout for tool in binder.tools), default=0)) + _SPARE_SECONDS,
+        seconds=math.ceil(max((tool.confinement.timeout or 0 for tool in binder.tools), default=0)) + _SPARE_SECONDS,
         instructions=DRAFT,
         folder=folder,
     )

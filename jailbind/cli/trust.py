@@ -49,7 +49,7 @@ def _is_agreed(args: argparse.Namespace, asks: bool, question: str) -> bool:
         raise JailbindError("there is no terminal to ask on; pass --yes to trust what is shown above")
     from jailbind.cli.prompt import confirm
 
-    return not asks or confirm(question)
+    return not asks or bool(confirm(question))
 
 
 def _trust_git_data(args: argparse.Namespace, root: str, asks: bool) -> int:

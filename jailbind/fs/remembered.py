@@ -48,7 +48,7 @@ def remembered(kind: str, key: str, make: "Callable[[], T]") -> "T":
     except OSError:
         pass
     value = make()
-    body = marshal.dumps(value)
+    body = marshal.dumps(value)  # type: ignore[arg-type]
     try:
         private_dir(state_dir(), "compiled")
         replace_file(path, hashlib.sha256(salt + body).digest() + body)

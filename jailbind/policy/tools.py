@@ -166,12 +166,13 @@ def _check_settings(table: ToolTable, notes: Notes) -> None:
 
 
 def _check_writer(table: ToolTable, writes: Writes, profile: Profile | None, notes: Notes) -> None:
-    roles = {
+    by_action: dict[str, dict[str | None, str]] = {
         "write": {writes.path: "write", writes.content: "string", writes.replace: "string", writes.every: "boolean"},
         "delete": {writes.path: "name"},
         "move": {writes.path: "name", writes.to: "name"},
         "patch": {writes.content: "string"},
-    }[writes.action]
+    }
+    roles = by_action[writes.action]
     for name, role in ((name, role) for name, role in roles.items() if name):
         argument, is_path = table.args.get(name), role in ("write", "name")
         fits = argument and (argument.type, argument.access) == (("path", role) if is_path else (role, None))

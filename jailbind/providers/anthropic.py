@@ -1,5 +1,6 @@
 """Anthropic's Messages API."""
 
+import itertools
 from collections.abc import Sequence
 
 from jailbind.policy.model import Tool
@@ -12,13 +13,23 @@ from jailbind.result import Result
 _MOST_STRICT_TOOLS, _MOST_OPTIONAL = 20, 24
 
 
+def _optional(tool: Tool) -> int:
+    return sum(not argument.required for _, argument in tool.parameters)
+
+
+def _strict(tools: Sequence[Tool]) -> set[int]:
+    """The ids of as many tools as fit."""
+    fitting = sorted(filter(can_be_strict, tools), key=_optional)[:_MOST_STRICT_TOOLS]
+    totals = itertools.accumulate(map(_optional, fitting))
+    return {tool.id for tool, total in zip(fitting, totals, strict=True) if total <= _MOST_OPTIONAL}
+
+
 def schemas(tools: Sequence[Tool]) -> list[Item]:
-    optional = sum(not argument.required for tool in tools for _, argument in tool.parameters)
-    few = len(tools) <= _MOST_STRICT_TOOLS and optional <= _MOST_OPTIONAL
+    strict = _strict(tools)
     return [
         {"name": tool.intent, "description": tool.description, "input_schema": arguments_schema(tool)}
         # Left out rather than false: some hosts of these models reject the key itself.
-        | ({"strict": True} if few and can_be_strict(tool) else {})
+        | ({"strict": True} if tool.id in strict else {})
         for tool in tools
     ]
 

@@ -54,7 +54,12 @@ def test_schema_and_binder_agree(repo, provider):
 @pytest.mark.parametrize("policy", [None, EVERY_TYPE], ids=["default", "every type"])
 def test_schemas_keep_to_strict_mode(repo, provider, policy):
     binder = repo.binder(policy)
-    assert all(tool.get("function", tool)["strict"] is True for tool in binder.tool_schemas(provider))
+    tools = [tool.get("function", tool) for tool in binder.tool_schemas(provider)]
+    if provider == "anthropic":
+        strict = [tool["input_schema"] for tool in tools if tool.get("strict")]
+        assert 0 < sum(len(schema["properties"]) - len(schema["required"]) for schema in strict) <= 24
+    else:
+        assert all(tool["strict"] is True for tool in tools)
     for schema in definitions(binder, provider).values():
         assert schema["additionalProperties"] is False
         assert provider == "anthropic" or schema["required"] == list(schema["properties"])
@@ -71,10 +76,10 @@ def test_limits_are_told_in_words_and_nothing_of_the_table(repo):
     assert not [word for word in ("77", "echo", "process", str(repo.root)) if word in shown]
 
 
-def test_a_large_table_is_not_strict_for_anthropic(repo):
+def test_anthropic_gets_at_most_20_strict_tools(repo):
     table = '[tools.t{0}]\nid = {0}\ndescription = "d"\nprofile = "reader"\nargv = ["true"]\n'
     policy = "".join(table.format(number) for number in range(1, 22))
-    assert {"strict" in tool for tool in repo.binder(policy).tool_schemas("anthropic")} == {False}
+    assert sum("strict" in tool for tool in repo.binder(policy).tool_schemas("anthropic")) == 20
     assert {tool["strict"] for tool in repo.binder(policy, allow=range(21)).tool_schemas("anthropic")} == {True}
 
 
