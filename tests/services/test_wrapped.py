@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+import sites
 from support import wait_until
 
 from jailbind import Binder
@@ -24,6 +25,7 @@ mutating = true
 args.path = {}
 args.text = {}
 """
+serve = pytest.fixture(sites.servers)
 COPY = 'workspace = "copy"'
 
 
@@ -287,3 +289,24 @@ def test_a_server_in_a_copy_takes_and_gives_the_workspaces_own_paths(project, wr
     assert binder.dispatch("write", {"path": path, "text": path}).ok
     assert binder.dispatch("read", {"path": path}).stdout == path
     assert (act(binder, "cwd").stdout, list(binder.draft.paths())) == (str(project.root), ["note"])
+
+
+def test_a_server_uses_a_credential_and_each_call_lists_its_own_requests(project, wrapped, serve, monkeypatch):
+    server = serve("https", token="the-real-token")
+    monkeypatch.setenv("API_TOKEN", server.token)
+    monkeypatch.setenv("SSL_CERT_FILE", str(project.root / "ca.crt"))
+    hosts = f'hosts = ["{server.address}"]'
+    policy = wrapped(f'[credentials.api]\nenv = "API_TOKEN"\n{hosts}', f'{hosts}\ncredentials = ["api"]')
+    binder = project.binder(policy.replace("timeout = 2", ""))
+    for _ in range(2):
+        result = act(binder, f"fetch {server.url}/echo")
+        assert "Bearer jailbind-placeholder-" in result.stdout and server.token not in result.stdout
+        assert [(to["address"], to["count"]) for to in result.receipt["destinations"]] == [(server.address, 1)]
+
+
+def test_what_a_server_does_with_a_write_grant_is_in_its_calls_receipt_and_in_its_own(project, wrapped):
+    policy = wrapped(WRITE + 'gate = "open"', 'write = ["out"]').replace("\nservice =", "\nmutating = true\nservice =")
+    binder = project.binder(policy.replace('"their_write"\nmutating = true', '"their_write"'))
+    assert binder.dispatch("write", {"path": "out/a", "text": "b"}).receipt["changed"]["created"] == ["out/a"]
+    binder.close()
+    assert (project.receipts()[-1]["mutating"], project.receipts()[-1]["changed"]["created"]) == (True, ["out/a"])
