@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -39,6 +40,7 @@ class Soak:
             (base / name).write_text("dummy\n")
         (base / "policy.toml").write_text(POLICY)
         (base / "work/doubling.py").write_text("def double(text):\n    return text * 2\n")
+        shutil.copy(Path(__file__).parents[1] / "fixtures/mcp_server.py", base / "work")
         self.answers.touch()
 
     def answered(self):
@@ -103,7 +105,7 @@ class Soak:
             if not answer["as_expected"]:
                 self.problems.append(f"a call came to something else: {answer}")
         unfinished = collections.Counter(run for (run, _), events in calls.items() if events == ["started"])
-        if unfinished.keys() - self.killed_runs or max(unfinished.values(), default=0) > THREADS + 1:
+        if unfinished.keys() - self.killed_runs or max(unfinished.values(), default=0) > THREADS + 2:
             self.problems.append(f"calls never finished: {unfinished}")
         marks = {line["argv"][-1] for line in lines if line["event"] == "started" and line["argv"]}
         self.problems += [f"{name} ran with no receipt" for name in set(os.listdir(self.base / "work/out")) - marks]

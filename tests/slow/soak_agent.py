@@ -35,6 +35,8 @@ tools.builtin_read = {{ id = 30, builtin = "read" }}
 tools.write = {{ id = 31, builtin = "write" }}
 tools.double = {{ id = 32, profile = "python", function = "doubling:double", args.text.type = "string" }}
 services.db = {{ argv = {json.dumps(["python", "-ISc", SERVE])}, profile = "python", port = 6399 }}
+services.wrapped = {{ argv = ["python", "-S", "mcp_server.py"], profile = "python", protocol = "mcp" }}
+tools.echo = {{ id = 33, service = "wrapped", call = "their_echo", args.text = {{}} }}
 """
 PROFILES = """
 [profiles.copy]
@@ -43,6 +45,10 @@ workspace = "copy"
 [profiles.out]
 extends = "process"
 write = ["out"]
+[profiles.online]
+extends = "process"
+network = "loopback"
+hosts = ["example.invalid:443"]
 [profiles.few]
 extends = "process"
 limits = { processes = 2 }
@@ -67,6 +73,8 @@ TOOLS = {
     "copy": (6, "copy", shell("echo b > src/new; cat src/*"), "", "exited", "dummy\nb\n"),
     "talk": (3, "python", ["python", "-I", "-S", "-c", TALK], "", "exited", "hello\n"),
     "ask": (3, "python", ["python", "-ISc", ASK], 'uses = ["db"]', "exited", "served\n"),
+    # It starts a proxy, and contacts nothing.
+    "online": (1, "online", ["true"], "", "exited", ""),
     "show": (0, "copy", ["cat", "{path}"], 'args.path = { type = "path", access = "read" }', "exited", None),
     "timeout": (3, "process", shell("sleep 300 & sleep 300"), "timeout = 0.05", "timeout", ""),
     "cancel": (3, "process", shell("sleep 300 & sleep 300"), "", "cancelled", ""),
@@ -96,7 +104,7 @@ def call(binder, answers, intent, arguments, expected):
     found = result.outcome or result.error, result.stdout
     is_right = result.ok if expected is None else found == expected
     # The service's warden can be killed too, and its users then fail.
-    is_lost = found[0] == "lost" or (intent == "ask" and found[1].strip() == "")
+    is_lost = found[0] in ("lost", "service_unavailable") or (intent == "ask" and found[1].strip() == "")
     answer = {"run": result.receipt["run"], "call": result.receipt["call"], "intent": intent}
     answer |= {"as_expected": is_right or is_lost, "right": is_right, "found": [*found, result.detail, result.stderr]}
     os.write(answers, json.dumps(answer).encode() + b"\n")
@@ -112,6 +120,8 @@ def step(direct, drafting, answers, intent):
             call(drafting, answers, random.choice(["builtin_read", "show"]), path, ("exited", word))
     elif intent == "double":
         call(direct, answers, intent, {"text": word}, ("exited", f'"{word * 2}"\n'))
+    elif intent == "echo":
+        call(direct, answers, intent, {"text": word}, ("exited", word))
     elif intent == "builtin_read":
         call(direct, answers, intent, {"path": "src/copied.txt"}, ("exited", "dummy\n"))
     else:
@@ -126,7 +136,7 @@ def descriptors():
 def main(base, calls, seed):
     faulthandler.dump_traceback_later(1800, exit=True)
     shares = {intent: tool[0] for intent, tool in TOOLS.items()}
-    shares |= {"unknown": 5, "builtin_read": 20, "double": 4, "draft": 5}
+    shares |= {"unknown": 5, "builtin_read": 20, "double": 4, "echo": 4, "draft": 5}
     intents = random.Random(seed).choices([*shares], shares.values(), k=calls)
     answers = os.open(base / "answers.jsonl", os.O_WRONLY | os.O_APPEND)
     before = descriptors()
