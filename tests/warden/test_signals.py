@@ -14,7 +14,7 @@ from jailbind.jail.pool import Pool
 pytestmark = needs_listener
 
 # Under emulation, the same storm would leave the tool no time to run.
-PERIOD, CALLS = (0.05, 200) if os.environ.get("EMULATED") else (0.001, 20_000)
+PERIOD, CALLS = (0.02, 200) if os.environ.get("EMULATED") else (0.001, 20_000)
 STORM = f"""
 import os, signal, sys, tempfile, threading, time
 caught = []
@@ -34,6 +34,8 @@ def same_in_both(project, argv):
 def test_no_brokered_call_fails_under_a_fast_timer(project):
     script = f"""{STORM}
 for _ in range({CALLS}):
+    os.chmod(path, 0o600)
+while len(caught) < 50:
     os.chmod(path, 0o600)
 signal.setitimer(signal.ITIMER_REAL, 0)
 print(len(caught) > 0, signal.pthread_sigmask(signal.SIG_BLOCK, ()))
