@@ -60,7 +60,8 @@ def _references(found: Snapshot) -> Tree:
             inner = place.setdefault(step, {})
             place = inner if isinstance(inner, dict) else {}
         place[last] = File(value + b"\n")
-    return tree | {"packed-refs": File(b"".join(packed))}
+    # git does without the first line, but .NET's SourceLink does not. It claims no trait, such as being sorted.
+    return tree | {"packed-refs": File(b"# pack-refs with: \n" + b"".join(packed))}
 
 
 def _tree(repository: Repository, found: Snapshot, folder: str, work_tree: str, built_in: bool) -> Tree:
