@@ -12,6 +12,7 @@ from jailbind.errors import JailbindError, PolicyError
 if TYPE_CHECKING:
     from jailbind.audit.explain.diagnosis import Diagnosis
     from jailbind.audit.explain.finding import Finding
+    from jailbind.audit.explain.granting import Grant
     from jailbind.audit.subject import Subject
 
 
@@ -85,8 +86,10 @@ def _explain(args: argparse.Namespace) -> int:
     return 0
 
 
-def _grant_one(subject: "Subject", findings: list["Finding"], offered: set[tuple[str, ...]]) -> list[str]:
-    """Offer the grants in order, each only once, until the person takes one. Returns its lines."""
+def _grant_one(
+    subject: "Subject", findings: list["Finding"], offered: set[tuple[str, ...]]
+) -> "tuple[Finding, Grant] | None":
+    """Offer the grants in order, each only once, until the person takes one."""
     from jailbind.audit.explain import granting
     from jailbind.cli.prompt import confirm
 
@@ -95,6 +98,8 @@ def _grant_one(subject: "Subject", findings: list["Finding"], offered: set[tuple
             continue
         offered.add(tuple(lines))
         audit_subject.show_finding(finding)
+        if not finding.likely:
+            print(paint("  note    this is a guess, and will be taken back if it changes nothing", None))
         try:
             grant = granting.draft(subject, finding.remedy.change)
         except PolicyError as error:
@@ -105,8 +110,8 @@ def _grant_one(subject: "Subject", findings: list["Finding"], offered: set[tuple
             break
         if answer:
             granting.save(grant)
-            return lines
-    return []
+            return finding, grant
+    return None
 
 
 def _fix(args: argparse.Namespace) -> int:
@@ -115,16 +120,28 @@ def _fix(args: argparse.Namespace) -> int:
     if args.json or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         raise JailbindError("--fix asks before each grant, so it needs a terminal, and cannot go with --json")
     added, offered = list[str](), set[tuple[str, ...]]()
+    # The last grant, while it is a guess on trial, with the run before it.
+    on_trial: tuple[Diagnosis, Finding, Grant] | None = None
+    known: Diagnosis | None = None
     while True:
         with audit_subject.open_subject(args) as subject:
             path = granting.editable_path(subject)
-            found = _diagnose(subject)
+            found = known or _diagnose(subject)
             if found.findings is None:
                 return audit_subject.give_up(found.result, subject, "there is no run to explain", False)
-            _show_ending(subject, found)
-            if found.result.ok or not (lines := _grant_one(subject, found.findings, offered)):
+            if not known:
+                _show_ending(subject, found)
+            if on_trial and found.fails_like(on_trial[0]):
+                granting.save(on_trial[2].reversed())
+                say("that changed nothing, so it was taken back")
+                del added[-len(on_trial[1].remedy.lines) :]
+                known, on_trial = on_trial[0], None
+                continue
+            candidates = sorted([*found.findings, *found.guesses], key=lambda finding: finding.harmless)
+            if found.result.ok or not (taken := _grant_one(subject, candidates, offered)):
                 break
-            added += lines
+            known, on_trial = None, None if taken[0].likely else (found, *taken)
+            added += taken[0].remedy.lines
     if not found.result.ok:
         audit_subject.show_findings([finding for finding in found.findings if not finding.remedy.lines])
         for caveat in found.caveats:

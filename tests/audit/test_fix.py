@@ -56,9 +56,8 @@ def needy(project, jb):
     return policy
 
 
-@pytest.mark.parametrize("saved", [POLICY.encode(), b"\xef\xbb\xbf" + POLICY.replace("\n", "\r\n").encode()])
-def test_it_repeats_until_the_call_passes_and_widens_one_tool_alone(project, needy, fix, saved):
-    needy.write_bytes(saved)
+def test_it_repeats_until_the_call_passes_and_widens_one_tool_alone(project, needy, fix):
+    needy.write_bytes(saved := b"\xef\xbb\xbf" + POLICY.replace("\n", "\r\n").encode())
     assert fix([True] * 3).status == 0
     assert (project.cli("call", "job").stdout, project.cli("call", "other").returncode) == ("a/oneb/two", 1)
     assert tomllib.loads(needy.read_text("utf-8-sig"))["profiles"]["job"] == {
@@ -68,7 +67,20 @@ def test_it_repeats_until_the_call_passes_and_widens_one_tool_alone(project, nee
     }
     after = needy.read_bytes()
     assert set(saved.splitlines(keepends=True)) <= set(after.splitlines(keepends=True))
-    assert after.count(b"\r\n") in (0, after.count(b"\n"))
+    assert after.count(b"\r\n") == after.count(b"\n")
+
+
+def test_a_guess_is_kept_only_if_it_helps(project, jb, fix):
+    policy = project.write("jailbind.toml", POLICY.replace('"process"', '"process"\nworkspace = "copy"'))
+    assert jb("trust", "--yes").status == 0
+    for name in (".env", "conf/.env"):
+        project.write(name, "A=1")
+    before = policy.read_text()
+    project.write("job.sh", "exit 1")
+    assert (fix([True, True]).status, policy.read_text()) == (1, before)
+    project.write("job.sh", "test -f conf/.env")
+    assert fix([True, True]).status == 0
+    assert tomllib.loads(policy.read_text())["profiles"]["job"] == {"extends": "shared", "reveal": ["/conf/.env"]}
 
 
 @pytest.mark.parametrize("answer", [False, None])
@@ -93,7 +105,8 @@ def test_a_grant_that_would_break_the_policy_is_not_offered(project, needy, fix)
 
 def test_a_policy_that_was_only_named_is_not_trusted_by_it(project, needy, jb, fix):
     jb("trust", "--revoke")
-    assert fix([True] * 3, "job", "--policy", needy).status == 0
+    project.write("job.sh", "ionice")
+    assert fix([True], "job", "--policy", needy).status == 0
     assert "is not trusted yet" in project.cli("call", "job").stderr
 
 

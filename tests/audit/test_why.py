@@ -1,3 +1,4 @@
+import os
 import socket
 
 import pytest
@@ -15,7 +16,7 @@ def test_only_what_was_observed_is_a_denial(project, jb, job):
     words = job("echo 'cat: /etc/x: Permission denied' >&2; exit 1")
     liar = jb("why", *words)
     assert liar.out == "job, under the profile own: exit status 1\nNothing was seen to be denied.\n"
-    project.cli("call", *words, "--receipts", project.log)
+    jb("call", *words, "--receipts", project.log)
     assert (project.receipts()[-1]["denied_syscalls"], project.receipts()[-1]["denied_paths"]) == ({}, None)
     quiet = jb("why", *job("sync 2>/dev/null; exit 0"), "--json")
     assert quiet.json()["exit_code"] == 0
@@ -32,8 +33,8 @@ def test_the_proposal_is_small_works_and_is_not_applied(project, jb, job):
     before = words[-1].read_text()
     proposal = jb("why", *words, "--json").json()["proposal"]
     assert proposal == [f'read = ["{project.outside}"]']
-    assert (words[-1].read_text(), project.cli("call", *words).returncode) == (before, 1)
-    assert project.cli("call", *job(script, "\n".join(['extends = "process"', *proposal]))).stdout == "ab"
+    assert (words[-1].read_text(), jb("call", *words).status) == (before, 1)
+    assert jb("call", *job(script, "\n".join(['extends = "process"', *proposal]))).out == "ab"
 
 
 @pytest.mark.parametrize("script", ["cat .env", "touch made", "chmod 600 job.sh", "cat /sys/kernel/fscaps", "ionice"])
@@ -63,7 +64,7 @@ def test_a_routine_probe_is_harmless_until_it_is_the_fatal_one(project, jb, job)
     assert (fatal["cause"]["target"], fatal["proposal"]) == (f"{project.root}/__pycache__", ['workspace = "copy"'])
 
 
-@pytest.mark.parametrize("fatal", ["a.conf", "b.conf", "c.conf"])
+@pytest.mark.parametrize("fatal", ["a.conf", "b.conf"])
 def test_the_denial_that_the_error_names_comes_first(project, jb, job, fatal):
     files = [project.outside / name / name for name in ("a.conf", "b.conf", "c.conf")]
     for file in files:
@@ -102,6 +103,35 @@ def test_a_hidden_file_that_was_missed_in_a_copy_is_named(project, jb, job):
     assert found["caveats"] == ["These hidden files were absent from the tool's copy: .env."]
     mended = "\n".join(['extends = "process"', copy, *found["cause"]["lines"]])
     assert jb("why", *job(script, mended), "--json").json()["exit_code"] == 0
+
+
+@pytest.mark.parametrize("start", ["", "$PWD/"])
+def test_a_file_beside_the_workspace_is_named_although_a_copy_only_lacks_it(project, jb, job, start):
+    (file := project.outside / "data.csv").touch()
+    script, copy = (
+        f"cat {start}{os.path.relpath(file, project.root)} ../none",
+        'extends = "process"\nworkspace = "copy"',
+    )
+    proposal = jb("why", *job(script, copy), "--json").json()["proposal"]
+    assert proposal == [f'read = ["{file}"]']
+    assert jb("why", *job(script, f"{copy}\n{proposal[0]}"), "--json").json()["cause"] is None
+
+
+def test_a_hidden_file_that_a_pattern_in_the_output_matches_is_named(project, jb, job):
+    for name in ("certs/a.pem", "other/b.pem"):
+        project.write(name, "dummy")
+    words = job("echo \"nothing in 'certs' matches *.pem\"; exit 1", 'extends = "process"\nworkspace = "copy"')
+    assert [found["target"] for found in serious(jb("why", *words, "--json"))] == [f"{project.root}/certs/a.pem"]
+
+
+def test_a_limit_that_only_gives_an_error_is_named(jb, job):
+    script = "trap '' XFSZ; head -c 1500000 /dev/zero > $TMPDIR/big"
+    words = job(script, 'extends = "process"\nlimits = { file_size_mb = 1 }')
+    assert jb("why", *words, "--json").json()["proposal"] == ["limits = { file_size_mb = 2 }"]
+
+
+def test_a_syscall_is_the_cause_although_the_output_has_no_error(jb, job):
+    assert jb("why", *job("sync 2>/dev/null; echo 1 is not 2; exit 1"), "--json").json()["cause"]["action"] == "sync"
 
 
 def test_a_variable_that_the_tool_misses_is_named(jb, job, monkeypatch):

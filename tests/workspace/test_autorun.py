@@ -74,6 +74,18 @@ def test_what_a_hook_runs_is_protected_at_any_remove(project):
     assert verdicts(project, expected) == expected
 
 
+@pytest.mark.parametrize(
+    "entering", ["cd web", 'cd "$(git rev-parse --show-toplevel)/web"', 'cd "$(dirname "$0")/../../web"']
+)
+def test_a_script_that_a_hook_runs_from_another_folder_is_protected(project, entering):
+    project.git("init", "-q")
+    project.write(".git/hooks/pre-commit", f"{entering} && ./check.sh src.js\n")
+    expected = {"web/check.sh": "protected", "web/src.js": "free"}
+    for name in expected:
+        project.write(name)
+    assert verdicts(project, expected) == expected
+
+
 def test_a_link_passes_its_names_guard_on_to_its_target(project):
     for name in ("shared/claude/settings.json", "meta/workflows/ci.yml", "meta/README.md", "packages/a/index.js"):
         project.write(name)

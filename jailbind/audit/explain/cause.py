@@ -13,7 +13,7 @@ from jailbind.audit.explain.finding import Finding
 
 # How programs word the error that each kind of denial gives them.
 _ERRORS = {
-    "path": r"Permission ?(?:denied|Error)|EACCES|AccessDenied|Access (?:to .* )?is denied|os error 13",
+    "path": r"Permission denied|EACCES|AccessDenied|Access (?:to .* )?is denied|os error 13",
     "syscall": r"not permitted|EPERM|not implemented|ENOSYS|not supported|os error 1\b",
     "destination": r"refused|unreachable|\b403\b|Forbidden|proxy|tunnel",
     "hidden": r"No such file|ENOENT|not ?found|does not exist|missing",
@@ -27,7 +27,12 @@ def mentions(output: str, name: str) -> bool:
 
 
 def _is_named(finding: Finding, output: str, root: str) -> bool:
-    names = [finding.action.partition("(")[0]] if finding.kind == "syscall" else []
+    names = []
+    # A program calls it as a method, such as os.sync().
+    if finding.kind == "syscall" and re.search(
+        rf"(?<![\w/-]){re.escape(finding.action.partition('(')[0])}(?![\w/-]|\.\w)", output
+    ):
+        return True
     if target := finding.target:
         names += [target, target.removeprefix(f"{root}/")]
         if len(last := os.path.basename(target)) >= _SHORTEST_NAME and finding.kind != "syscall":
@@ -47,17 +52,19 @@ def _position(finding: Finding, rows: Sequence[Mapping[str, Any]], root: str) ->
 def _evidence(
     finding: Finding, output: str, rows: Sequence[Mapping[str, Any]], at: int | None, root: str
 ) -> Iterator[tuple[int, str]]:
+    if finding.evidence:
+        yield from ((_NAMED, why) for why in finding.evidence)
+        return
     if finding.kind == "limit":
         yield 4 * _NAMED, "it ended the call"
-    elif finding.kind == "variable":
-        yield _NAMED, "the output names it, and it is set for you but not in the jail"
-        return
     elif _is_named(finding, output, root):
         yield _NAMED, "the output names it"
     if finding.kind in _ERRORS and re.search(_ERRORS[finding.kind], output, re.IGNORECASE):
         yield 2, "the output has the error that it gives"
     if at is not None and all(later["pid"] != rows[at]["pid"] for later in rows[at + 1 :]):
-        yield 2, f"it is the last thing that {rows[at]['process']} was denied"
+        # Few programs make a syscall that is no routine probe, and then do without it.
+        points = _LIKELY if finding.kind == "syscall" and not finding.harmless else 2
+        yield points, f"it is the last thing that {rows[at]['process']} was denied"
 
 
 def ranked(findings: Sequence[Finding], output: str, receipt: Mapping[str, Any], root: str) -> list[Finding]:

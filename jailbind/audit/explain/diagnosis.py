@@ -1,6 +1,7 @@
 """One traced run, and what it shows about why the call fails."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from jailbind.audit.subject import Subject
 from jailbind.result import Result
 
 _MOST_NAMED = 10
+_TIMES = re.compile(r"0x[0-9a-f]+|\d+(?:[.:]\d+)+|\d+ ?m?s\b")
 
 
 @dataclass(frozen=True)
@@ -20,10 +22,22 @@ class Diagnosis:
     # The likeliest cause first. None if the tool did not run.
     findings: list[Finding] | None = None
     caveats: tuple[str, ...] = ()
+    # What was withheld although nothing points at it.
+    guesses: tuple[Finding, ...] = ()
 
     @property
     def cause(self) -> Finding | None:
         return next((finding for finding in self.findings or () if finding.likely), None)
+
+    def fails_like(self, earlier: "Diagnosis") -> bool:
+        """Whether it got no further: the same output, but for times and addresses, and nothing new denied."""
+        known = {(finding.action, finding.target) for finding in earlier.findings or ()}
+        is_new = any((finding.action, finding.target) not in known for finding in self.findings or ())
+        return not is_new and _gist(self.result) == _gist(earlier.result)
+
+
+def _gist(result: Result) -> tuple[object, ...]:
+    return result.outcome, result.exit_code, _TIMES.sub("", f"{result.stdout}\n{result.stderr}")
 
 
 def _listed(names: list[str]) -> str:
@@ -58,5 +72,10 @@ def diagnose(subject: Subject) -> Diagnosis:
         denied = {finding.target for finding in findings}
         findings += [found for found in absences.hidden_files(receipt, output, here) if found.target not in denied]
         findings += absences.variables(output, os.environ, here)
+        cwd = os.path.normpath(os.path.join(here.workspace, subject.tool.confinement.cwd if subject.tool else "."))
+        beside = absences.beside_the_copy(output, cwd, here, os.path.exists)
+        findings += [found for found in beside if found.target not in denied]
+        findings += absences.limits(output, here)
         findings = cause.ranked(findings, output, receipt, here.workspace)
-    return Diagnosis(result, findings, tuple(_caveats(result, findings, here)))
+    guesses = () if result.ok else tuple(absences.unsought(findings, here)[:_MOST_NAMED])
+    return Diagnosis(result, findings, tuple(_caveats(result, findings, here)), guesses)

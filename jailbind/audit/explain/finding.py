@@ -24,7 +24,7 @@ class Remedy:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    kind: Literal["path", "syscall", "destination", "limit", "hidden", "variable"]
+    kind: Literal["path", "syscall", "destination", "limit", "hidden", "outside", "variable"]
     action: str
     target: str | None
     processes: tuple[str, ...] = ()

@@ -64,6 +64,10 @@ class Grant:
     text: str
     policy: Policy
     before: Policy
+    text_before: str
+
+    def reversed(self) -> "Grant":
+        return Grant(self.path, self.profile, self.text_before, self.before, self.policy, self.text)
 
 
 def _read_unchanged(path: str, policy: Policy) -> str:
@@ -77,13 +81,13 @@ def _read_unchanged(path: str, policy: Policy) -> str:
 def draft(subject: Subject, change: Mapping[str, Any]) -> Grant:
     """Raises PolicyError if the policy would no longer load."""
     path, before = editable_path(subject), subject.binder.policy
-    document: Any = tomlkit.parse(_read_unchanged(path, before))
+    document: Any = tomlkit.parse(old := _read_unchanged(path, before))
     profile = _own_profile(document, subject)
     # Parsed again, since tomlkit can lose a change to a table that it has only just joined to others.
     document = tomlkit.parse(tomlkit.dumps(document))
     _merge(document["profiles"][profile], change)
     text = tomlkit.dumps(document)
-    return Grant(path, profile, text, load_text(path, text), before)
+    return Grant(path, profile, text, load_text(path, text), before, old)
 
 
 def save(grant: Grant) -> None:

@@ -114,9 +114,12 @@ def give_up(result: "Result", subject: "Subject", consequence: str, as_json: boo
     return options.exit_status(result) or options.JAIL_FAILED
 
 
+_MISSED = ("hidden", "outside", "variable")
+
+
 def show_finding(finding: "Finding") -> None:
     remedy = finding.remedy
-    label = {"limit": "stopped", "hidden": "missed", "variable": "missed"}.get(finding.kind, "denied")
+    label = "stopped" if finding.kind == "limit" else "missed" if finding.kind in _MISSED else "denied"
     print(paint(f"{label:9} {finding.title()}", "red"))
     doubt = "programs try this routinely, and nothing points at it" if finding.harmless else None
     details = ("because", "; ".join(finding.evidence) * finding.likely), *(("permit", line) for line in remedy.lines)

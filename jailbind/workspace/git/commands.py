@@ -30,7 +30,8 @@ _VARIABLE = re.compile(r"^\$\{?\w+\}?(?=/)")
 _WORD = re.compile(r"""(?:"[^"\n]*"|'[^'\n]*'|\\.|[^\s;&|()`<>"'\\])+|[;&|()`\n]""")
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php")
 _IS_SHELL = re.compile(rb"(?!#!)|#!.*sh\b").match
-_MOST_SCRIPTS, _LONGEST_SCRIPT = 500, 1 << 16
+_CD = re.compile(r"""\b(?:cd|pushd)[ \t]+(?:-- )?((?:"[^"\n]*"|'[^'\n]*'|[^\s;&|()"'])+)""")
+_MOST_SCRIPTS, _LONGEST_SCRIPT, _MOST_ENTERED = 500, 1 << 16, 16
 
 
 def _programs(script: str) -> Iterator[str]:
@@ -49,9 +50,14 @@ def _programs(script: str) -> Iterator[str]:
         previous = word
 
 
+def _entered(script: str) -> list[str]:
+    return [re.sub(r"""["']""", "", found) for found in _CD.findall(script)[:_MOST_ENTERED]]
+
+
 def _paths(script: str, top: str, beside: str) -> Iterator[str]:
     # Stand-ins without spaces, so that a folder's name is not split into words.
     script = _BESIDE.sub("$JAILBIND_BESIDE", _TOP.sub("$JAILBIND_TOP", script.replace("\0", "")))
+    entered = [_VARIABLE.sub(".", f"{found}/".replace("$JAILBIND_BESIDE", beside)) for found in _entered(script)]
     for word in _programs(script):
         if variable := _VARIABLE.match(word):
             # Another variable most often holds one of these two folders.
@@ -62,6 +68,8 @@ def _paths(script: str, top: str, beside: str) -> Iterator[str]:
             path = os.path.join(top, os.path.expanduser(word))
             if "/" in word or word.endswith(_SCRIPT_SUFFIXES) or os.path.isfile(path):
                 yield path
+            # Which `cd` is in force is not worked out, so each counts.
+            yield from filter(os.path.isfile, (os.path.join(top, folder, word) for folder in entered))
 
 
 def user_configs() -> list[str]:
