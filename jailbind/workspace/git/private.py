@@ -14,6 +14,8 @@ from jailbind.workspace.git.snapshot import Snapshot, snapshot
 
 # The user's settings without the repository's, for the git that git starts in a submodule.
 USER_CONFIG = "user.config"
+# .NET's SourceLink needs this line, and GitPython needs "peeled" in it. To git, the word promises nothing.
+_PACKED_HEADER = b"# pack-refs with: unpeeled \n"
 _MOST_KEPT = 256
 _decides_answers = re.compile(r"commondir|gitdir|shallow|index|packed-refs|[A-Z_]+").fullmatch
 
@@ -48,7 +50,6 @@ def _configs(found: Snapshot, folder: str, work_tree: str, is_copy: bool, furthe
 
 def _references(found: Snapshot) -> Tree:
     tree: Tree = {"HEAD": File(b"ref: refs/heads/main\n"), "refs": {"heads": {}, "tags": {}}}
-    # With no header: GitPython rejects one that does not promise peeled tags.
     packed: list[bytes] = []
     for name, value in sorted(found.refs.items()):
         if b"/" in name and not value.startswith(b"ref: "):
@@ -60,8 +61,7 @@ def _references(found: Snapshot) -> Tree:
             inner = place.setdefault(step, {})
             place = inner if isinstance(inner, dict) else {}
         place[last] = File(value + b"\n")
-    # git does without the first line, but .NET's SourceLink does not. It claims no trait, such as being sorted.
-    return tree | {"packed-refs": File(b"# pack-refs with: \n" + b"".join(packed))}
+    return tree | {"packed-refs": File(_PACKED_HEADER + b"".join(packed))}
 
 
 def _tree(repository: Repository, found: Snapshot, folder: str, work_tree: str, built_in: bool) -> Tree:
