@@ -12,7 +12,6 @@ from mcp import MCPError
 from mcp.server.context import ServerRequestContext
 from pydantic import ValidationError
 
-from jailbind.approvals.carrying import Approvals, bases_of
 from jailbind.approvals.pin import Pin
 from jailbind.approvals.preview import preview, stakes
 from jailbind.approvals.store import Pins
@@ -41,8 +40,6 @@ class Question(NamedTuple):
     # The refusal that stands unless the person approves.
     refusal: Result
     deadline: float
-    # The files as the person is shown them.
-    bases: dict[str, bytes]
 
 
 def _unapproved(result: Result, why: str) -> Result:
@@ -81,7 +78,6 @@ class Asker:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._open: dict[str, Question] = {}
-        self._approvals = Approvals()
 
     def question(self, ctx: Context, refusal: Result) -> Question | Result:
         """The question to put, or the call's result if this client cannot be asked."""
@@ -95,7 +91,7 @@ class Asker:
             return refusal
         if len(message := _message(pin)) > _LONGEST_MESSAGE:
             return _unapproved(refusal, "it is too long to show in this client")
-        return Question(pin, message, refusal, time.monotonic() + self._seconds, bases_of(pin))
+        return Question(pin, message, refusal, time.monotonic() + self._seconds)
 
     async def ask(self, ctx: Context, question: Question) -> Result | None:
         """Up to protocol 2025-11-25, where the server can send a request of its own."""
@@ -105,8 +101,8 @@ class Asker:
         except TimeoutError:
             return _unapproved(question.refusal, _LATE)
         except (MCPError, ValidationError):
-            return self._settle(question, None)
-        return self._settle(question, answer)
+            return _settle(question, None)
+        return _settle(question, answer)
 
     def defer(self, question: Question) -> types.InputRequiredResult:
         """From protocol 2026-07-28, where the client repeats the call with the answer."""
@@ -124,17 +120,18 @@ class Asker:
             return None
         if time.monotonic() > question.deadline:
             return _unapproved(question.refusal, _LATE)
-        return self._settle(question, (params.input_responses or {}).get("pin"))
+        return _settle(question, (params.input_responses or {}).get("pin"))
 
-    def _settle(self, question: Question, answer: object) -> Result | None:
-        if not isinstance(answer, types.ElicitResult):
-            return _unapproved(question.refusal, "the client failed to ask")
-        if answer.action == "cancel":
-            return _unapproved(question.refusal, "the question was dismissed")
-        if answer.action != "accept" or (answer.content or {}).get("approve") is not True:
-            return _unapproved(question.refusal, "it was declined in the client")
-        try:
-            self._approvals.approve(question.pin, question.bases)
-        except JailbindError as error:
-            return dataclasses.replace(question.refusal, detail=str(error))
-        return None
+
+def _settle(question: Question, answer: object) -> Result | None:
+    if not isinstance(answer, types.ElicitResult):
+        return _unapproved(question.refusal, "the client failed to ask")
+    if answer.action == "cancel":
+        return _unapproved(question.refusal, "the question was dismissed")
+    if answer.action != "accept" or (answer.content or {}).get("approve") is not True:
+        return _unapproved(question.refusal, "it was declined in the client")
+    try:
+        Pins().approve(question.pin)
+    except JailbindError as error:
+        return dataclasses.replace(question.refusal, detail=str(error))
+    return None

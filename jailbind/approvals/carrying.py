@@ -1,55 +1,52 @@
-"""Approvals of edits that were put to a person side by side, against one version of a file.
+"""Pins for edits that were asked for side by side, against one version of a file.
 
-Once the first has landed, the others' pins are stale. The person has approved each edit at its place, so an approval
-passes to the pin that makes that same edit on top of the approved ones, and to no other.
+Once a person's approval has made one of them, the others would be stale. Each gives way to the pin that makes the same
+edit, at the same place, on top of it. Edits that overlap stay stale, as do all after a change that nobody approved.
 """
 
-import collections
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable
 
 from jailbind.approvals.pin import Pin
 from jailbind.approvals.store import Pins
 from jailbind.fs.change import Change, digest, is_file
 from jailbind.fs.files import read_small
 from jailbind.fs.merging import Conflict, combined
+from jailbind.policy.model import Policy
 
-_MOST_REMEMBERED = 1000
-
-
-def bases_of(pin: Pin) -> dict[str, bytes]:
-    """The small files that a pin edits in place, by path."""
-    edited = [change for change in pin.changes if is_file(change.before) and change.content and not change.source]
-    found = ((change, read_small(f"{pin.workspace}/{change.path}")) for change in edited)
-    return {change.path: old for change, old in found if old and digest(old) == change.before}
+_LARGEST_FILE = 1 << 20
 
 
-class Approvals:
-    """Of one person, through one client."""
+def _edits_in_place(change: Change) -> bool:
+    return is_file(change.before) and change.content is not None and not change.source
 
-    def __init__(self) -> None:
-        # A path, the digest that the person was shown, and one that their approvals have led to from there.
-        self._steps = collections.deque[tuple[str, str | None, str | None]](maxlen=_MOST_REMEMBERED)
 
-    def approve(self, pin: Pin, bases: Mapping[str, bytes]) -> None:
-        """Call this only for a person who has seen this very pin. Raises JailbindError if it no longer waits."""
-        pins = Pins()
-        pins.approve(pin)
-        changes = tuple(self._carried(pin.workspace, change, bases.get(change.path)) for change in pin.changes)
-        if changes != pin.changes:
-            # If it cannot be stored, the person is asked again.
-            with contextlib.suppress(OSError):
-                pins.deny(pin)
-                pins.request(carried := dataclasses.replace(pin, changes=changes))
-                pins.approve(carried)
-        for shown, made in zip(pin.changes, changes, strict=True):
-            self._steps.append((f"{pin.workspace}/{shown.path}", shown.before, made.after))
+def prepare_carrying(pins: Pins, approved: Pin, policy: Policy) -> Callable[[], None]:
+    """Call this while the files are as `approved` found them, and what it gives once that pin's changes are made."""
+    made = {(change.path, change.before): change for change in approved.changes if _edits_in_place(change)}
+    # Made again, a whole write would not keep the other edit.
+    editors = {t.id for t in policy.tools if t.writes and (t.writes.replace or t.writes.action == "patch")}
+    others = [
+        pin
+        for pin in (pins.small(4 * _LARGEST_FILE) if made else ())
+        if (pin.workspace, pin.policy_sha256) == (approved.workspace, policy.sha256)
+        and pin.tool_id in editors
+        and pin.digest != approved.digest
+        and any((change.path, change.before) in made for change in pin.changes)
+    ]
+    bases = {path: read_small(f"{approved.workspace}/{path}", _LARGEST_FILE) for path, _ in (made if others else ())}
 
-    def _carried(self, root: str, change: Change, base: bytes | None) -> Change:
-        path = f"{root}/{change.path}"
-        if base and (present := read_small(path)) and (path, change.before, digest(present)) in self._steps:
-            with contextlib.suppress(Conflict):
-                content = combined(base, change.content or b"", present)
-                return dataclasses.replace(change, before=digest(present), content=content)
-        return change
+    def carried(change: Change) -> Change:
+        first, base = made.get((change.path, change.before)), bases.get(change.path)
+        if not (first and base and _edits_in_place(change) and digest(base) == change.before):
+            return change
+        content = combined(base, first.content or b"", change.content or b"")
+        return dataclasses.replace(change, before=first.after, content=content)
+
+    def carry() -> None:
+        for pin in others:
+            with contextlib.suppress(Conflict, OSError):
+                pins.replace(pin, tuple(map(carried, pin.changes)))
+
+    return carry

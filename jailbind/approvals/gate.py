@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
+from jailbind.approvals.carrying import prepare_carrying
 from jailbind.approvals.edits.editor import requested
 from jailbind.approvals.outcomes import changed_by, placing
 from jailbind.approvals.pin import Pin
@@ -270,7 +271,10 @@ class Gate:
         # Once more, since a path can have become protected while the person was asked.
         self._check_writable(diff.changes)
         place = placing(self.workspace.root, diff.changes, self.options.get("cancel"))
+        carry = prepare_carrying(self._pins, approved, self.policy) if approved else None
         result = self._using(approved, True, lambda called: self._placed(called, place))
+        if carry and result.ok:
+            carry()
         return dataclasses.replace(result, **diff.ran) if result.ok else result
 
 

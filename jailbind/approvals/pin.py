@@ -12,7 +12,7 @@ from jailbind.fs.change import Change
 
 VERSION = 1
 # Stored only where they have a value.
-_SELDOM = ("draft", "draft_sha256", "run_by", "ran")
+_SELDOM = ("draft", "draft_sha256", "run_by", "ran", "formerly")
 
 
 def _hash(value: object) -> str:
@@ -59,6 +59,8 @@ class Pin:
     run_by: Mapping[str, str] = field(default_factory=dict)
     # The exit status and output of the tool that made the diff, which the call gives back once it is applied.
     ran: Mapping[str, Any] = field(default_factory=dict)
+    # The digests of the pins that this one has taken the place of, by which it is still found.
+    formerly: Sequence[str] = ()
     policy: str | None = None
     receipts: str | None = None
     lifetime: float = 0

@@ -4,19 +4,21 @@ A pin is a file, named for its digest and its state, whose mtime is when it expi
 so of two processes that race for a pin exactly one wins.
 """
 
+import dataclasses
 import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from jailbind.approvals.pin import Pin
 from jailbind.errors import JailbindError
+from jailbind.fs.change import Change
 from jailbind.fs.files import replace_file
 from jailbind.fs.locations import private_dir, state_dir
 
 # A model can ask without end. The oldest requests make way.
 _MOST_WAITING, _MOST_BYTES = 200, 512 << 20
+_LIVE = ("waiting", "approved")
 
 
 class Pins:
@@ -44,7 +46,7 @@ class Pins:
             with suppress(FileNotFoundError, ValueError), open(path, "rb") as file:
                 pin = Pin.from_json(file.read())
                 if self._path(pin, state) == path:
-                    yield replace(pin, expires=os.fstat(file.fileno()).st_mtime)
+                    yield dataclasses.replace(pin, expires=os.fstat(file.fileno()).st_mtime)
 
     def _is_live(self, pin: Pin, state: str) -> bool:
         try:
@@ -67,18 +69,41 @@ class Pins:
     def waiting(self) -> list[Pin]:
         return list(self._read(self._files("waiting"), "waiting"))
 
+    def _live(self, subject: str = "", most_bytes: float = _MOST_BYTES) -> Iterator[Pin]:
+        for state in _LIVE:
+            for path in self._files(state, subject):
+                with suppress(FileNotFoundError):
+                    yield from self._read([path] * (os.path.getsize(path) <= most_bytes), state)
+
+    def small(self, most_bytes: int) -> list[Pin]:
+        """Those that wait or are approved."""
+        return list(self._live(most_bytes=most_bytes))
+
+    def replace(self, pin: Pin, changes: tuple[Change, ...]) -> None:
+        """A pin for these changes takes its place, its state and its time."""
+        later = dataclasses.replace(pin, changes=changes, formerly=[*pin.formerly, pin.digest])
+        for state in _LIVE if changes != pin.changes else ():
+            with suppress(FileNotFoundError):
+                # Whoever removes it has it, so it cannot be both used and replaced.
+                os.unlink(self._path(pin, state))
+                replace_file(self._path(later, state), later.to_json(), mtime=pin.expires)
+
     def find(self, pin_id: str) -> Pin:
         """The one pin, waiting or approved, that has this id."""
-        for state in ("waiting", "approved"):
+        for state in _LIVE:
             paths = [path for path in self._files(state) if path.rpartition("-")[2][:12] == pin_id]
             if len(found := list(self._read(paths, state))) == 1:
                 return found[0]
+        if len(found := [pin for pin in self._live() if pin_id in (old[:12] for old in pin.formerly)]) == 1:
+            return found[0]
         raise JailbindError(
             f"no pin {pin_id} waits: it was used, refused or has expired. `jailbind approve` lists them"
         )
 
     def approve(self, pin: Pin) -> None:
         """Call this only for a person who has seen this very pin."""
+        if not any(self._is_live(pin, state) for state in _LIVE):
+            pin = next((later for later in self._live(pin.subject) if pin.digest in later.formerly), pin)
         try:
             if self._is_live(pin, "waiting"):
                 os.utime(self._path(pin, "waiting"), (time.time() + pin.lifetime,) * 2)
@@ -90,7 +115,7 @@ class Pins:
             raise JailbindError(f"pin {pin.id} no longer waits")
 
     def deny(self, pin: Pin) -> None:
-        for state in ("waiting", "approved"):
+        for state in _LIVE:
             with suppress(FileNotFoundError):
                 os.unlink(self._path(pin, state))
 

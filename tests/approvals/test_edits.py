@@ -7,6 +7,7 @@ import pytest
 from jailbind import assert_receipts
 from jailbind.approvals.edits import hunks, patch
 from jailbind.approvals.preview import preview
+from jailbind.approvals.store import Pins
 
 POLICY = "".join(
     f'tools.{name} = {{ id = {number}, builtin = "{name}" }}\n'
@@ -111,6 +112,7 @@ def test_a_move_renames_a_large_file_or_a_folder_for_one_pin(project, call, show
     ("intent", "args", "cause"),
     [
         ("move", {"path": "a", "to": "d/b"}, "already exists"),
+        ("move", {"path": "a", "to": "./a"}, "both names"),
         ("move", {"path": "a", "to": "d"}, "whole new path"),
         ("move", {"path": "a", "to": "new/"}, "whole new path"),
         ("move", {"path": "d", "to": "d/in"}, "into itself"),
@@ -134,6 +136,31 @@ def test_what_cannot_be_done_is_refused_before_any_pin(project, call, shown, int
     before = files(project)
     assert cause in call(intent, **args).detail
     assert (files(project), shown, os.listdir(project.outside)) == (before, [], [])
+
+
+@pytest.mark.parametrize("order", ["approve all first", "approve and run each"])
+def test_edits_of_one_file_that_wait_together_all_land_for_one_approval_each(project, order):
+    target, binder = project.write("a", "1\n2\n3\n"), project.binder()
+    calls = [("edit_repo_file", {"path": "a", "old": old, "new": f"{old}!"}) for old in "132"]
+    ids = [binder.dispatch(*each).approval for each in calls]
+    if order == "approve all first":
+        for pin in ids:
+            Pins().approve(Pins().find(pin))
+        assert all(binder.dispatch(*each).ok for each in calls)
+    else:
+        assert [project.cli("approve", pin, "--yes", "--run").returncode for pin in ids] == [0, 0, 0]
+    assert target.read_text() == "1!\n2!\n3!\n" and Pins().small(1 << 20) == []
+
+
+@pytest.mark.parametrize("second", [{"old": "1", "new": "one"}, {"content": "1\n2\n3!\n"}])
+def test_an_approval_does_not_pass_to_an_edit_that_overlaps_or_to_a_whole_write(project, second):
+    target, binder = project.write("a", "1\n2\n3\n"), project.binder()
+    first = "edit_repo_file", {"path": "a", "old": "1", "new": "1!"}
+    calls = [first, ("edit_repo_file" if "old" in second else "write_repo_file", {"path": "a", **second})]
+    for each in calls:
+        Pins().approve(Pins().find(binder.dispatch(*each).approval))
+    assert [binder.dispatch(*each).error for each in calls] == [None, "approval_required"]
+    assert target.read_text() == "1!\n2\n3\n"
 
 
 def test_a_policy_can_narrow_where_files_are_deleted(project):

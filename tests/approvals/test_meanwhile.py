@@ -161,6 +161,12 @@ def test_a_file_too_large_to_edit_is_deleted_and_brought_back(project, agent, dr
     assert drafts.undo("fix").ok and large.read_text() == "x" * 11
 
 
+def test_a_chosen_name_may_be_typed_with_other_accents(project, agent, drafts):
+    project.write("e\u0301", "1")
+    agent("edit", path="\xe9", old="1", new="2")
+    assert [file.path for file in drafts.review("fix", ["\xe9"]).files] == ["e\u0301"]
+
+
 def test_a_draft_follows_a_switch_of_branch(project, agent, drafts):
     text = "".join(f"{number}\n" for number in range(20))
     project.write("a", text), project.write("d/x")

@@ -1,6 +1,7 @@
 """Patches as models really send them, through the default table, with and without a draft."""
 
 import os
+import re
 
 import pytest
 
@@ -136,8 +137,11 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("draft", [None, "fix"])
-@pytest.mark.parametrize("case", CASES)
+# A draft differs from the workspace only in how it holds names.
+OF_NAMES = [case for case in CASES if re.search("folder|way|again|case", case)]
+
+
+@pytest.mark.parametrize(("case", "draft"), [(case, None) for case in CASES] + [(case, "fix") for case in OF_NAMES])
 def test_a_patch_does_what_was_meant_or_nothing(project, case, draft):
     before, text, after = CASES[case]
     for name, content in before.items():

@@ -156,8 +156,9 @@ def test_a_conflict_is_named_and_changes_nothing(scene, clash):
         "folder is a link": ("n/x", lambda: (project.root / "n").symlink_to(project.outside)),
     }[clash]
     act()
-    before, done = scene.tree(), scene.cli("apply", "fix", "--yes")
+    before, done = scene.tree(), scene.cli("apply", "fix", "--yes", "--json")
     assert done.returncode == 1 and f"jailbind: {path}: " in done.stderr
+    assert path in json.loads(done.stdout)["conflicts"]
     assert scene.tree() == before and os.listdir(project.outside) == []
 
 

@@ -121,6 +121,8 @@ class Workbench:
     def move(self, top: str, to: str) -> None:
         if self.state(top) is None:
             raise refuse(f"{top}: No such file or directory")
+        if to == top:
+            raise refuse(f"both names lead to {top}")
         if self.state(to) is not None:
             hint = "give the whole new path" if self.state(to) == FOLDER else "delete it first if it is to be replaced"
             raise refuse(f"{to} already exists; {hint}")

@@ -26,6 +26,7 @@ from jailbind.receipts.recorder import Called, Settled
 from jailbind.result import Result
 from jailbind.text import exact
 from jailbind.workspace.drafts.store import Draft
+from jailbind.workspace.spelling import respelled
 
 if TYPE_CHECKING:
     from jailbind.binder import Binder
@@ -49,7 +50,7 @@ class Review:
         with draft.locked():
             undoing.settle(draft)
             self.draft_sha256, everything = draft.digest, draft.changes()
-            chosen = [os.path.normpath(self._relative(os.fspath(path))) for path in paths]
+            chosen = [self._relative(os.fspath(path)) for path in paths]
             for path in chosen:
                 if not any(within(change.path, [path]) for change in everything):
                     raise JailbindError(f"draft {draft.name} changes nothing at {exact(path)}")
@@ -65,7 +66,8 @@ class Review:
 
     def _relative(self, path: str) -> str:
         roots = (root for root in (self._binder.workspace.as_given, self._draft.root) if beneath(path, root))
-        return next((os.path.relpath(path, root) for root in roots), path)
+        named = next((os.path.relpath(path, root) for root in roots), path)
+        return respelled(self._draft.root, os.path.normpath(named))
 
     def _run_by(self, changes: Iterable[Change]) -> dict[str, str]:
         run_by = self._binder.workspace.run_by

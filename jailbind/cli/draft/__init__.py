@@ -5,7 +5,7 @@ import argparse
 from jailbind.approvals.review import DraftConflict, Drafts
 from jailbind.cli import options
 from jailbind.cli.draft import actions
-from jailbind.cli.render import say
+from jailbind.cli.render import emit_json, say
 
 CONFLICT = 1
 
@@ -39,5 +39,7 @@ def run(args: argparse.Namespace) -> int:
             status: int = args.action(Drafts(binder), args)
         except DraftConflict as conflict:
             say(str(conflict), "red")
+            if args.json:
+                emit_json({"name": args.name, "applied": False, "conflicts": conflict.conflicts})
             return CONFLICT
     return status
