@@ -176,7 +176,7 @@ def main(agent: int, temp: str) -> None:
         _thread.stack_size(1 << 20)
         folder = _claim_folder(temp)
     except OSError as error:
-        link.send(Host(f"the warden could not start: {error}"))
+        link.tell(Host(f"the warden could not start: {error}"))
         return
     keeper = Keeper(link, agent_exit, Host(folder=folder))
     try:
