@@ -15,7 +15,7 @@ from jailbind.fs.files import read_small
 from jailbind.fs.merging import Conflict, combined
 from jailbind.policy.model import Policy
 
-_LARGEST_FILE = 1 << 20
+_LARGEST_FILE, _MOST_TOGETHER = 1 << 20, 32
 
 
 def _edits_in_place(change: Change) -> bool:
@@ -24,12 +24,12 @@ def _edits_in_place(change: Change) -> bool:
 
 def prepare_carrying(pins: Pins, approved: Pin, policy: Policy) -> Callable[[], None]:
     """Call this while the files are as `approved` found them, and what it gives once that pin's changes are made."""
-    made = {(change.path, change.before): change for change in approved.changes if _edits_in_place(change)}
-    # Made again, a whole write would not keep the other edit.
+    # A whole write neither keeps another edit nor leaves a place for one.
     editors = {t.id for t in policy.tools if t.writes and (t.writes.replace or t.writes.action == "patch")}
+    made = {(c.path, c.before): c for c in approved.changes if approved.tool_id in editors and _edits_in_place(c)}
     others = [
         pin
-        for pin in (pins.small(4 * _LARGEST_FILE) if made else ())
+        for pin in (pins.latest(_MOST_TOGETHER, 4 * _LARGEST_FILE) if made else ())
         if (pin.workspace, pin.policy_sha256) == (approved.workspace, policy.sha256)
         and pin.tool_id in editors
         and pin.digest != approved.digest

@@ -69,15 +69,15 @@ class Pins:
     def waiting(self) -> list[Pin]:
         return list(self._read(self._files("waiting"), "waiting"))
 
-    def _live(self, subject: str = "", most_bytes: float = _MOST_BYTES) -> Iterator[Pin]:
+    def _live(self, subject: str = "") -> Iterator[Pin]:
+        return (pin for state in _LIVE for pin in self._read(self._files(state, subject), state))
+
+    def latest(self, count: int, most_bytes: int) -> Iterator[Pin]:
+        """The small ones among the last so many that wait, and among the last so many that were approved."""
         for state in _LIVE:
-            for path in self._files(state, subject):
+            for path in self._files(state)[-count:]:
                 with suppress(FileNotFoundError):
                     yield from self._read([path] * (os.path.getsize(path) <= most_bytes), state)
-
-    def small(self, most_bytes: int) -> list[Pin]:
-        """Those that wait or are approved."""
-        return list(self._live(most_bytes=most_bytes))
 
     def replace(self, pin: Pin, changes: tuple[Change, ...]) -> None:
         """A pin for these changes takes its place, its state and its time."""

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from jailbind import assert_receipts
+from jailbind import Pin, assert_receipts
 from jailbind.approvals.edits import hunks, patch
 from jailbind.approvals.preview import preview
 from jailbind.approvals.store import Pins
@@ -149,7 +149,7 @@ def test_edits_of_one_file_that_wait_together_all_land_for_one_approval_each(pro
         assert all(binder.dispatch(*each).ok for each in calls)
     else:
         assert [project.cli("approve", pin, "--yes", "--run").returncode for pin in ids] == [0, 0, 0]
-    assert target.read_text() == "1!\n2!\n3!\n" and Pins().small(1 << 20) == []
+    assert target.read_text() == "1!\n2!\n3!\n" and not list(Pins().latest(9, 1 << 20))
 
 
 @pytest.mark.parametrize("second", [{"old": "1", "new": "one"}, {"content": "1\n2\n3!\n"}])
@@ -161,6 +161,16 @@ def test_an_approval_does_not_pass_to_an_edit_that_overlaps_or_to_a_whole_write(
         Pins().approve(Pins().find(binder.dispatch(*each).approval))
     assert [binder.dispatch(*each).error for each in calls] == [None, "approval_required"]
     assert target.read_text() == "1!\n2\n3\n"
+
+
+def test_an_approved_edit_reads_only_the_latest_of_many_waiting_pins(project, monkeypatch):
+    project.write("a", "1\n")
+    binder, read, parse = project.binder(), [], Pin.from_json
+    for number in range(60):
+        binder.dispatch("edit_repo_file", {"path": "a", "old": "1", "new": f"{number}!"})
+    monkeypatch.setattr(Pin, "from_json", lambda text: read.append(text) or parse(text))
+    assert binder.dispatch("edit_repo_file", {"path": "a", "old": "1", "new": "2"}, approver=lambda pin: True).ok
+    assert 0 < len(read) < 40
 
 
 def test_a_policy_can_narrow_where_files_are_deleted(project):
