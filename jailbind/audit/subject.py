@@ -79,7 +79,7 @@ class Subject:
         return replace(policy, tools=(replace(tool, confinement=changed(tool.confinement), bare=bare),))
 
     def _run(self, binder: Binder, trace: Trace) -> Result:
-        if not (self.tool and (self.tool.stages or self.tool.builtin)):
+        if not (self.tool and self.tool.stages):
             return self.call(binder, trace)
         # One call of such a tool can have several receipts: for each command, and for putting changes in place.
         known = len(_traced(binder))

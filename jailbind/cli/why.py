@@ -138,6 +138,9 @@ def _fix(args: argparse.Namespace) -> int:
                 known, on_trial = on_trial[0], None
                 continue
             candidates = sorted([*found.findings, *found.guesses], key=lambda finding: finding.harmless)
+            if found.cause and found.cause.action == "timeout":
+                # A run that is cut short ends somewhere else each time, so no guess could be judged.
+                candidates = [finding for finding in candidates if finding.likely]
             if found.result.ok or not (taken := _grant_one(subject, candidates, offered)):
                 break
             known, on_trial = None, None if taken[0].likely else (found, *taken)

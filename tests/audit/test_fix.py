@@ -103,6 +103,12 @@ def test_a_grant_that_would_break_the_policy_is_not_offered(project, needy, fix)
     assert (done.status, needy.read_text()) == (1, POLICY) and "mutating" in done.err
 
 
+def test_no_guess_is_offered_for_a_timeout(project, needy, fix):
+    needy.write_text(POLICY.replace("id = 20", "id = 20\ntimeout = 0.3"))
+    project.write("job.sh", f"cat {project.outside}/a/one 2>/dev/null; echo waiting; sleep 9")
+    assert "raise the tool's `timeout`" in fix([], "job", "--policy", needy).out
+
+
 def test_a_policy_that_was_only_named_is_not_trusted_by_it(project, needy, jb, fix):
     jb("trust", "--revoke")
     project.write("job.sh", "ionice")
