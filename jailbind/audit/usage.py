@@ -8,6 +8,7 @@ from typing import Any
 
 from jailbind.fs.paths import beneath
 from jailbind.text import printable
+from jailbind.tools.observations import added
 
 Receipt = Mapping[str, Any]
 
@@ -48,20 +49,10 @@ def summarise(paths: Iterable[str]) -> list[str]:
     )
 
 
-def _added(first: Any, second: Any) -> Any:
-    if not (first and second):
-        return second if first is None or second else first
-    if isinstance(first, Mapping):
-        return {key: _added(first.get(key), second.get(key)) for key in {**first, **second}}
-    if isinstance(first, list):
-        return first + [item for item in second if item not in first]
-    return first if isinstance(first, bool) else first + second
-
-
 def together(receipts: Sequence[Receipt]) -> dict[str, Any]:
     """The receipts of one call's commands, as if one command had done it all and ended as the last did."""
     keys = "trace", "denied_syscalls", "denied_paths", "destinations", "programs", "cpu_ms", "wall_ms"
-    sums = {key: functools.reduce(_added, (receipt[key] for receipt in receipts)) for key in keys}
+    sums = {key: functools.reduce(added, (receipt[key] for receipt in receipts)) for key in keys}
     return {**receipts[-1], **sums, "max_rss_kb": max(receipt["max_rss_kb"] or 0 for receipt in receipts)}
 
 

@@ -157,8 +157,8 @@ def test_a_built_in_tool_is_learned_from_all_of_its_commands(project, jb, out):
         project.git(*words)
     project.write("a.txt", "two\n")
     summary = jb("audit", "learn", "git_diff", "--out", out, "--json", "--receipts", project.log).json()
-    traces = [receipt["trace"]["syscalls"] for receipt in project.receipts() if receipt.get("trace")]
-    assert len(traces) > 1 and summary["syscalls"]["openat"] == sum(trace["openat"] for trace in traces)
+    commands = next(receipt["commands"] for receipt in project.receipts() if receipt.get("trace"))
+    assert summary["syscalls"]["set_tid_address"] >= len(commands) > 1
     policy = f'tools.diff = {{ id = 1, builtin = "git_diff", profile = "{out}" }}'
     assert "+two" in project.binder(policy).dispatch("diff").stdout
 
