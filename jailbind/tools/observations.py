@@ -1,5 +1,6 @@
 """What was seen of a call that took several commands, for its one `finished` receipt. No I/O."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,6 +16,17 @@ def _counted(parts: list[Mapping[str, int]]) -> dict[str, int]:
     return dict(sum(map(Counter, parts), Counter[str]()))
 
 
+def added(first: Any, second: Any) -> Any:
+    """Two traces, or parts of them, as one."""
+    if not (first and second):
+        return second if first is None or second else first
+    if isinstance(first, Mapping):
+        return {key: added(first.get(key), second.get(key)) for key in {**first, **second}}
+    if isinstance(first, list | tuple):
+        return [*first, *(item for item in second if item not in first)]
+    return first if isinstance(first, bool) else first + second
+
+
 _WAYS: dict[str, Callable[[Any], Any]] = {
     "wall_ms": lambda parts: round(sum(parts), 3),
     "cpu_ms": lambda parts: round(sum(parts), 3),
@@ -23,6 +35,7 @@ _WAYS: dict[str, Callable[[Any], Any]] = {
     "denied_paths": _joined,
     "denials": _joined,
     "destinations": _joined,
+    "trace": lambda parts: functools.reduce(added, parts),
     "programs": lambda parts: list(dict.fromkeys(_joined(parts))),
 }
 
