@@ -178,7 +178,7 @@ class Call:
         """Write the call's last receipt."""
         refusal = ending if isinstance(ending, Refusal) else None
         if refusal and not self._commands:
-            return self._recorder.refused(refusal)
+            return replace(self._recorder.refused(refusal), notes=tuple(self.notes))
         every = [seen for _, seen in self._commands]
         main = self.main.seen if self.main and isinstance(ending, Answer) else every[-1]
         seen = observations.together(ending.seen if isinstance(ending, Failed) else main, every)

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Callable
 
 from jailbind.errors import Refusal
+from jailbind.result import few
+from jailbind.workspace.spelling import shown
 
 # Matching happens outside the jail and its timeout, so its cost is bounded here.
 _MOST_CHOICES, _MOST_DOUBLE_STARS = 64, 3
@@ -13,7 +15,11 @@ _TOKEN = re.compile(r"\\.|\*+|\[[!^]?[^\]/]+\]|.", re.DOTALL)
 
 
 def _choices(glob: str) -> list[str]:
-    waiting, done = [glob], []
+    glob = re.sub(r"@\(([^(){}]*)\)", lambda found: "{" + found[1].replace("|", ",") + "}", glob)
+    # `*.{py}` is one choice, while `{{name}}/setup.py` is a template's folder.
+    glob = re.sub(r"(?<=\*\.)\{(\w+)\}", r"\1", glob)
+    # `*.py, *.md` is a list.
+    waiting, done = re.split(r"(?:, ?| )(?=\*)(?![^{]*\})", glob) if glob.startswith("*") else [glob], []
     while waiting:
         if found := _BRACES.search(one := waiting.pop()):
             waiting += [one[: found.start()] + choice + one[found.end() :] for choice in found[1].split(",")]
@@ -66,3 +72,21 @@ def matcher(glob: str, folder: str, ignore_case: bool = False) -> Callable[[str]
     beneath = "(?:/.*)?" * is_negated
     match = re.compile(f"{start}(?:{either}){beneath}", re.DOTALL | re.IGNORECASE * ignore_case).fullmatch
     return lambda path: (match(path if is_ascii else unicodedata.normalize("NFC", path)) is None) is is_negated
+
+
+def from_workspace(glob: str, root: str) -> str:
+    """A glob that starts with the workspace's own path is anchored there."""
+    return glob[len(root) :] if glob.startswith(f"{root}/") else glob
+
+
+def hints(glob: str, folder: str, names: list[str]) -> list[str]:
+    """What the model may have meant, for a glob that matches none of these names."""
+    steps = (name.split("/") for name in names)
+    folders = sorted({"/".join(parts[:end]) for parts in steps for end in range(1, len(parts))})
+    if found := list(filter(matcher(glob, folder), folders)):
+        return [f"folders match, and `NAME/**` gives their files: {few(map(shown, found))}"]
+    if found := list(filter(matcher(glob, folder, ignore_case=True), names)):
+        return [f"these match in another case: {few(map(shown, found))}"]
+    if re.search(r"\\\.|[$^|]|[+!?*]\(", glob) or not re.search(r"[*?/]", glob):
+        return ["a glob is no regular expression, and must match a whole name, as in *part* or *.{js,ts}"]
+    return []

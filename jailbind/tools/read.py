@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 
 from jailbind.cuts import PAGE_BYTES
 from jailbind.errors import Refusal
@@ -57,7 +58,9 @@ def answer(call: Call) -> Answer | Result:
     offset, limit, column = values["offset"], values.get("limit"), values.get("column", 1)
     if call.on_output and not values.keys() & {"line_numbers", "column"}:
         window = ["-e", f"{offset},$!d", *(["-e", f"{offset + limit - 1}q"] if limit else [])]
-        return call.stream(["sed", *window, "--", word] if limit or offset > 1 else ["cat", "--", word])
+        result = call.stream(["sed", *window, "--", word] if limit or offset > 1 else ["cat", "--", word])
+        is_past = result.ok and offset > 1 and not result.receipt["stdout"]["bytes"]
+        return replace(result, notes=(f"offset {offset} is past the end",)) if is_past else result
     # No line is shorter than its ending.
     most = min(limit or PAGE_BYTES, PAGE_BYTES)
     path = call.bound.spec.grants[0].path

@@ -17,8 +17,10 @@ from jailbind.workspace.spelling import shown
 _LONGEST_LINE, _BEFORE_MATCH = 500, 150
 # Only a matching line has a column.
 _RECORD = re.compile(rb"Binary file ([^\0]*?) matches\n|--\n|([^\0]+)\0(\d+)\0(?:(\d+)\0)?([^\n]*)\n")
-# With this beside the model's pattern, git names each binary file that it would otherwise pass over in silence.
-_ANY_NUL = r"\x00"
+# git names a binary file only if it matches, which UTF-16 never does. This finds the NUL in such a file's first line.
+# git tries it anew after every match, so to look further would take quadratic time.
+_EARLY_NUL = r"\n?\x00|\n(*COMMIT)(*F)"
+_GAVE_UP = "the pattern takes too many steps on some long line; make it simpler, or leave that file out with glob"
 _STRAY_BYTE = r"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})[\x80-\xbf](*SKIP)(*F)|[\x80-\xff]"
 # Not opened unless the call names them, since these are a fifth of some projects' files.
 _NEVER_TEXT = re.compile(r"(?s).*(?:\.(?:png|jpe?g|gif|ico|webp|woff2?|ttf|zip|gz|jar|pyc)|/LC_MESSAGES/[^/]*\.mo)")
@@ -31,31 +33,35 @@ Line = tuple[bytes, bytes, bytes, bytes, bytes]
 
 class Selection(NamedTuple):
     as_index: bytes
-    size: int
+    names: frozenset[str]
     withheld: list[str]
     binary: list[str]
 
 
 @functools.lru_cache(8)
-def _selected(scope: files.Scope, hidden: frozenset[str], glob: str | None) -> Selection:
+def _selected(scope: files.Scope, hidden: frozenset[str], glob: str) -> Selection:
     names = list(filter(globs.matcher(glob, scope.path), scope.names)) if glob else scope.names
     withheld = [name for name in names if lies_under(name, hidden)] if hidden else []
     binary = [] if glob or len(names) == 1 else list(filter(_NEVER_TEXT.fullmatch, names))
-    wanted = set(names).difference(withheld, binary)
-    return Selection(session.index_of(wanted), len(wanted), withheld, binary)
+    wanted = frozenset(names).difference(withheld, binary)
+    return Selection(session.index_of(wanted), wanted, withheld, binary)
 
 
-def _parsed(ran: Ran) -> tuple[list[Line], set[str]]:
-    """The lines, and the binary files."""
+def _parsed(ran: Ran) -> tuple[list[Line], set[str], set[str]]:
+    """The lines, the binary files, and the text files with a line of which only its NUL is known to match."""
     # Without an ending, a line that was cut would be tried again from each of its characters.
     records: list[Line] = _RECORD.findall(ran.output + b"\n" if ran.ending else ran.output)
-    binary = {whole or name for whole, name, _, _, text in records if whole or b"\0" in text}
     lines: list[Line] = []
+    binary, unsure = set(), set()
     for line in records:
-        is_gap = not (line[0] or line[1])
-        if (lines and lines[-1][1]) if is_gap else (line[1] and line[1] not in binary):
+        whole, name, _, column, text = line
+        if whole:
+            binary.add(os.fsdecode(whole))
+        elif b"\0" in text and column and text.index(b"\0") == int(column) - 1:
+            unsure.add(os.fsdecode(name))
+        elif name or (lines and lines[-1][1]):
             lines.append(line)
-    return lines[:-1] if lines and not lines[-1][1] else lines, set(map(os.fsdecode, binary))
+    return lines[:-1] if lines and not lines[-1][1] else lines, binary, unsure
 
 
 def _rendered(call: Call, line: Line) -> str:
@@ -74,8 +80,13 @@ def _grep(call: Call, index: bytes) -> Ran:
     words = ["-n", "--column", *["-i"] * values.get("ignore_case", False)]
     if values.get("context") and not values.get("names_only"):
         words.append(f"-C{values['context']}")
-    expressions = patterns.for_git(values["pattern"], values.get("literal", False))
-    ran = session.grep(call, index, [*words, *(f"-e{pattern}" for pattern in (*expressions, _ANY_NUL))])
+    pattern, is_literal = values["pattern"], values.get("literal", False)
+    wanted = [f"-e{one}" for one in (*patterns.for_git(pattern, is_literal), _EARLY_NUL)]
+    # Brackets make git try each line by itself, which is slower.
+    by_line = not is_literal and patterns.minds_line_feeds(pattern)
+    ran = session.grep(call, index, [*words, *(["(", *wanted, ")"] if by_line else wanted)])
+    if "match failed" in ran.errors:
+        call.notes.append(_GAVE_UP)
     if problem := re.match(r"(?s)fatal: -e option, '.*': (.*)", ran.errors):
         raise Refusal(
             "invalid_arguments",
@@ -94,9 +105,14 @@ def _note_binaries(call: Call, found: set[str], by_name: list[str]) -> None:
         call.notes.append(f"not searched, because they are binary or not UTF-8: {listed}")
 
 
-def _not_utf8(call: Call, index: bytes) -> list[str]:
-    ran = call.accept(session.grep(call, index, ["-I", "-l", f"-e{_STRAY_BYTE}"], as_bytes=True), (0, 1))
-    return os.fsdecode(ran.output).split("\0")[:-1]
+def _not_utf8(call: Call, scope: files.Scope, names: frozenset[str]) -> set[str]:
+    """Each file is looked at once for as long as it stays the same, since this takes as long as a search."""
+    known = scope.is_utf8
+    if unknown := names.difference(known):
+        words = ["-I", "-l", f"-e{_STRAY_BYTE}"]
+        ran = call.accept(session.grep(call, session.index_of(unknown), words, as_bytes=True), (0, 1))
+        known |= dict.fromkeys(unknown, True) | dict.fromkeys(os.fsdecode(ran.output).split("\0")[:-1], False)
+    return {name for name in names if known.get(name) is False}
 
 
 def _page(call: Call, lines: list[Line]) -> str:
@@ -109,9 +125,11 @@ def answer(call: Call) -> Answer:
     values = call.values
     pattern, is_literal = values["pattern"], values.get("literal", False)
     scope = files.scope(call)
-    index, size, withheld, never_text = _selected(scope, files.hidden(call), values.get("glob"))
+    glob = globs.from_workspace(values.get("glob", ""), call.workspace.root)
+    index, names, withheld, never_text = _selected(scope, files.hidden(call), glob)
+    size = len(names)
     call.main = ran = _grep(call, index)
-    lines, binary = _parsed(ran)
+    lines, binary, unsure = _parsed(ran)
     page = _page(call, lines)
     if ran.ending:
         call.notes.append(TOO_LARGE)
@@ -121,14 +139,20 @@ def answer(call: Call) -> Answer:
     # In another encoding, an accent matches neither itself nor a wildcard.
     could_miss = not lines and not is_literal and re.search(r"(?<!\\)\.|\[\^|\\[wSWD]", pattern)
     if could_miss or size == 1 or patterns.depends_on_encoding(pattern):
-        garbled.update(_not_utf8(call, index))
+        garbled.update(_not_utf8(call, scope, names))
     if garbled:
         listed = few(map(shown, sorted(garbled)))
         call.notes.append(f"not UTF-8, so only their ASCII text can match, and {paging.NOT_UTF8}: {listed}")
     _note_binaries(call, binary, never_text)
+    if unsure:
+        call.notes.append(f"lines that hold a NUL byte may have been missed in {few(map(shown, sorted(unsure)))}")
     if not lines:
-        among = f" in the {size} files that the glob selects" if "glob" in values and size > 1 else ""
-        selected = " that the glob selects" * ("glob" in values)
+        among = f" in the {size} files that the glob selects" if glob and size > 1 else ""
+        selected = " that the glob selects" * bool(glob)
         call.notes.append(f"no line matches{among}" if size else f"there is no file to search{selected}")
-        call.notes += [*patterns.hints(pattern, is_literal), *scope.caveats]
+        is_globs_fault = glob and not (size or withheld)
+        call.notes += (
+            globs.hints(glob, scope.path, scope.names) if is_globs_fault else patterns.hints(pattern, is_literal)
+        )
+        call.notes += files.caveats(call, scope)
     return Answer(page, withheld, exit_code=int(not lines))

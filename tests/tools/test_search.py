@@ -66,10 +66,9 @@ def test_files_that_cannot_be_searched_are_named(project, call):
     project.write("wide.txt", "needle\n".encode("utf-16"))
     project.write("latin.txt", b"other cr\xe8me\n")
     project.write("blob.bin", b"\0needle")
-    project.write("late.log", b"x\n" * 5000 + b"a\0b\n")
     result = call("search_repo", pattern="needle")
     assert result.stdout == "a.txt:1:needle cr\u00e8me\n"
-    assert all(word in result.for_model() for word in ("wide.txt (UTF-16)", "blob.bin", "late.log"))
+    assert all(word in result.for_model() for word in ("wide.txt (UTF-16)", "blob.bin"))
     for pattern in ("cr\u00e8me", "other.*me", "other"):
         assert any("not UTF-8" in note and "latin.txt" in note for note in call("search_repo", pattern=pattern).notes)
 

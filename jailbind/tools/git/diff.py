@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jailbind.cuts import PAGE_BYTES
+from jailbind.errors import Refusal
 from jailbind.result import few
 from jailbind.tools import paging
 from jailbind.tools.call import Answer, Call
@@ -48,6 +49,10 @@ def _changes(raw: bytes) -> Iterator[Change]:
         yield Change(status[0], names, old_mode == new_mode == "160000", old if is_unsure else None)
 
 
+def _is_of_work_tree(call: Call) -> bool:
+    return not (call.values.get("staged") or revisions.is_range(call.values["revision"]))
+
+
 def _empty_tree(git: Git) -> str:
     return indexfile.object_id(b"tree", b"", git.snapshot.oid_bytes)
 
@@ -62,7 +67,9 @@ def _hidden(git: Git, names: list[str]) -> set[str]:
 
 
 def _add_tracked(git: Git, revision: str, path: str, diff: Diff) -> list[Change]:
-    words, wants_patch = [*_options(git), revision, "--"], not git.call.values.get("names_only")
+    values = git.call.values
+    words = [*_options(git), *["--cached"] * values.get("staged", False), revision, "--"]
+    wants_patch = not values.get("names_only")
     # Usually no hidden file has changed, and one command gives both. git fails on one that it cannot open.
     both = (
         git.attempt(["diff", *git.submodule_options(), "--raw", "--patch", "-z", *words, literal(path)])
@@ -129,7 +136,7 @@ def _add(git: Git, revision: str, path: str, diff: Diff) -> None:
     word = _empty_tree(git) if is_unborn else revisions.checked(git, revision)
     changes = _add_tracked(git, word, path, diff)
     submodules = [git.folder + change.names[0] for change in changes if change.is_submodule]
-    if ".." in revision:
+    if not _is_of_work_tree(git.call):
         if submodules:
             git.call.notes.append(f"to look inside a submodule, give it as `path`: {few(map(shown, submodules))}")
         return
@@ -152,6 +159,8 @@ def _page(call: Call, diff: Diff) -> str:
     if page.lines < len(lines) and offset == 1:
         call.notes.append(f"{len(diff.summary)} files differ; names_only lists them, and `path` picks one")
     call.unchanged = b"".join(lines[offset - 1 : offset - 1 + page.lines])
+    if b"\nBinary files " in call.unchanged:
+        call.notes.append("git shows no lines of a file that it takes for binary, by its content or by .gitattributes")
     if not (call.on_output or paging.is_utf8(call.unchanged)):
         call.notes.append(f"a file here is not UTF-8: {paging.NOT_UTF8}")
     return page.text
@@ -159,17 +168,18 @@ def _page(call: Call, diff: Diff) -> str:
 
 def _caveats(call: Call, differs: bool) -> Iterator[str]:
     path = call.values["path"]
-    listing = None if ".." in call.values["revision"] else files.whole(call)
+    listing = files.whole(call) if _is_of_work_tree(call) else None
     if listing and (overlooked := files.within(listing.overlooked, path)):
         yield f"git has been told to overlook changes to {few(map(shown, overlooked), 5)}"
     if not differs:
-        is_unknown = listing and path != "." and not files.within(listing.names, path)
-        yield "there is no such path, or git ignores it" if is_unknown else "there are no differences"
+        yield files.UNKNOWN if listing and files.is_unknown(call, path) else "there are no differences"
 
 
 def answer(call: Call) -> Answer:
     git, path = Git.around(call, call.values["path"])
     git.require_repository()
+    if call.values.get("staged") and revisions.is_range(call.values["revision"]):
+        raise Refusal("invalid_arguments", "staged compares the index with one commit, and revision gives two")
     diff = Diff()
     _add(git, call.values["revision"], path, diff)
     call.notes += _caveats(call, bool(diff.summary))

@@ -2,9 +2,10 @@
 
 import functools
 import os
+import re
 import weakref
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from jailbind.fs.paths import ancestors, beneath
@@ -19,7 +20,12 @@ from jailbind.workspace.git.snapshot import Snapshot, snapshot
 from jailbind.workspace.spelling import shown
 from jailbind.workspace.workspace import Workspace
 
+UNKNOWN = "there is no such path, or git ignores it; `path` takes no wildcards"
 _IGNORED = "files that git ignores were left out; to take them in, set include_ignored"
+# Past this many changed names, listing everything again is as quick.
+_MOST_RELISTED = 50
+# The workspace itself, and the names that tell git about other files.
+_DECIDES = re.compile(r"\A\Z|(?:\A|/)\.git(?:ignore|modules)?(?:/|\Z)")
 _SUBMODULE, _LINK = "160000", "120000"
 
 
@@ -35,10 +41,15 @@ class Listing:
     # Those that are marked assume-unchanged or skip-worktree, and are on disk.
     overlooked: list[str] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
-    not_checked_out: int = 0
+    not_checked_out: list[str] = field(default_factory=list)
     warnings: str = ""
+    # What a search has found out about the files that have not changed since.
+    is_utf8: dict[str, bool] = field(default_factory=dict)
     # What it was made from, beside the names in the workspace.
     sources: list[tuple[Repository, Snapshot]] = field(default_factory=list)
+
+    def says_the_same(self, other: "Listing") -> bool:
+        return vars(self) | {"is_utf8": None} == vars(other) | {"is_utf8": None}
 
 
 # Compared by identity, so that what is worked out from one can be kept.
@@ -46,8 +57,12 @@ class Listing:
 class Scope:
     path: str
     names: list[str]
-    # Notes for when nothing is found.
-    caveats: list[str]
+    listing: Listing
+    with_ignored: bool = False
+
+    @property
+    def is_utf8(self) -> dict[str, bool]:
+        return self.listing.is_utf8
 
 
 class _Kept(NamedTuple):
@@ -55,14 +70,18 @@ class _Kept(NamedTuple):
     present: frozenset[str]
     mark: int
     surroundings: object
+    # What the draft held: its entries, and the part of them that bears on the list.
+    entries: Mapping[str, object]
+    outline: frozenset[tuple[str, object]]
 
 
-_kept: "weakref.WeakKeyDictionary[Workspace, _Kept]" = weakref.WeakKeyDictionary()
+# None after a first call that listed only its own path.
+_kept: "weakref.WeakKeyDictionary[Workspace, _Kept | None]" = weakref.WeakKeyDictionary()
 
 
-def _add(listing: Listing, git: Git, path: str, with_ignored: bool) -> None:
+def _add(listing: Listing, git: Git, paths: Collection[str], with_ignored: bool) -> None:
     words = ["ls-files", "-z", "-v", "--stage", "--deleted", "--others", *["--exclude-standard"] * (not with_ignored)]
-    ran = git.run([*words, "--", literal(path)])
+    ran = git.run([*words, "--", *map(literal, sorted(paths))])
     records, base = os.fsdecode(ran.output).split("\0")[:-1], f"{git.call.workspace.root}/{git.folder}"
     untracked = [record[2:] for record in records if record[0] == "?"]
     files, submodules, gone = {name for name in untracked if name[-1] != "/"}, set(), set()
@@ -73,7 +92,7 @@ def _add(listing: Listing, git: Git, path: str, with_ignored: bool) -> None:
         elif mode == _SUBMODULE:
             submodules.add(f"{name}/")
         elif state in "Ss" and not os.path.lexists(base + name):
-            listing.not_checked_out += 1
+            listing.not_checked_out.append(git.folder + name)
         else:
             files.add(name)
             if state in "Ssh":
@@ -86,44 +105,88 @@ def _add(listing: Listing, git: Git, path: str, with_ignored: bool) -> None:
     listing.warnings += ran.errors
     for folder in sorted(submodules.union(name for name in untracked if name[-1] == "/")):
         if f"{os.path.realpath(base + folder)}/" == base + folder and os.path.isdir(base + folder):
-            _add(listing, Git(git.call, git.folder + folder), ".", with_ignored)
+            _add(listing, Git(git.call, git.folder + folder), ["."], with_ignored)
+
+
+def _sorted(names: list[str]) -> list[str]:
+    return sorted(names, key=None if "".join(names).isascii() else os.fsencode)
 
 
 def _listed(call: Call, path: str, with_ignored: bool) -> Listing:
-    listing = Listing()
-    _add(listing, *Git.around(call, path), with_ignored)
-    listing.names.sort(key=None if "".join(listing.names).isascii() else os.fsencode)
+    listing, (git, inner) = Listing(), Git.around(call, path)
+    _add(listing, git, [inner], with_ignored)
+    listing.names = _sorted(listing.names)
     return listing
 
 
-def _surroundings(workspace: Workspace) -> tuple[Repository | None, list[Stamp], object]:
+def _surroundings(workspace: Workspace) -> tuple[Repository | None, list[Stamp]]:
     found = repository.find(workspace.root)
     above = [folder for folder in ancestors(workspace.root) if found and beneath(folder, found.top)]
-    draft = workspace.draft
-    return found, [stamp(f"{folder}/.gitignore") for folder in above], draft and draft.version
+    return found, [stamp(f"{folder}/.gitignore") for folder in above]
 
 
-def _holds(kept: _Kept, root: str, touched: set[str] | None) -> bool:
-    """Whether nothing but the content of listed files has changed."""
-    if touched is None or any(snapshot(found) is not taken for found, taken in kept.listing.sources):
-        return False
-    names = (path[len(root) + 1 :] for path in touched)
-    return all(
-        name in kept.present and not name.endswith(".gitignore") and os.path.isfile(f"{root}/{name}") for name in names
+def _relisted(call: Call, old: Listing, changed: set[str]) -> Listing | None:
+    """The list with these paths looked at again. None where a change can reach further than its own path."""
+    inner = [folder[:-1] for folder in old.untracked if folder] + [name[:-1] for name in old.submodules[""]]
+    reaches_far = any(
+        _DECIDES.search(name) or any(beneath(name, folder) or beneath(folder, name) for folder in inner)
+        for name in changed
     )
+    if len(changed) > _MOST_RELISTED or reaches_far or old.not_checked_out or old.warnings:
+        return None
+    _add(part := Listing(), Git(call), changed, with_ignored=False)
+    if part.sources != old.sources[:1] or part.warnings:
+        return None
+    folders = tuple(f"{name}/" for name in changed)
+
+    def merged(before: list[str], now: list[str]) -> list[str]:
+        return _sorted([name for name in before if name not in changed and not name.startswith(folders)] + now)
+
+    new = replace(
+        old,
+        names=merged(old.names, part.names),
+        untracked=old.untracked | {"": merged(old.untracked[""], part.untracked[""])},
+        overlooked=merged(old.overlooked, part.overlooked),
+        links=merged(old.links, part.links),
+        is_utf8={name: known for name, known in old.is_utf8.copy().items() if not name.startswith(folders)},
+    )
+    return old if vars(new) == vars(old) else new
+
+
+def _updated(call: Call, kept: _Kept, now: _Kept, touched: set[str]) -> Listing | None:
+    root, listing = call.workspace.root, kept.listing
+    if kept.surroundings != now.surroundings or any(snapshot(found) is not taken for found, taken in listing.sources):
+        return None
+    names = {path[len(root) + 1 :] for path in touched}
+    drafted = {name for name, _ in kept.entries.items() ^ now.entries.items()}  # type: ignore[operator]
+    for name in names | drafted:
+        listing.is_utf8.pop(name, None)
+    # An edit to a listed file leaves the list as it is.
+    changed = {
+        name for name in names if name not in kept.present or _DECIDES.search(name) or not _is_file(f"{root}/{name}")
+    }
+    changed.update(name for name, _ in kept.outline ^ now.outline)
+    return _relisted(call, listing, changed) if changed else listing
+
+
+def _is_file(path: str) -> bool:
+    return os.path.isfile(path) and not os.path.islink(path)
 
 
 def whole(call: Call, fresh: bool = False) -> Listing:
     """Kept between calls, because finding the untracked files takes longer than a search."""
     workspace = call.workspace
-    kept = _kept.get(workspace)
-    changes, surroundings = workspace.changes_since(kept.mark if kept else None, call.secrecy), _surroundings(workspace)
-    if not fresh and kept and kept.surroundings == surroundings and _holds(kept, workspace.root, changes.paths):
-        _kept[workspace] = kept._replace(mark=changes.mark)
-        call.warn(kept.listing.warnings)
-        return kept.listing
-    listing = _listed(call, ".", with_ignored=False)
-    _kept[workspace] = _Kept(listing, frozenset(listing.names), changes.mark, surroundings)
+    kept, overlay = _kept.get(workspace), workspace.draft and workspace.draft.overlay()
+    changes = workspace.changes_since(kept.mark if kept else None, call.secrecy)
+    drafted = (overlay.entries, overlay.outline) if overlay else ({}, frozenset())
+    now = _Kept(Listing(), frozenset(), changes.mark, _surroundings(workspace), *drafted)
+    listing = _updated(call, kept, now, changes.paths) if kept and changes.paths is not None and not fresh else None
+    listing = listing or _listed(call, ".", with_ignored=False)
+    if fresh and kept and changes.paths == set() and kept[3:] == now[3:] and listing.says_the_same(kept.listing):
+        listing = kept.listing  # What was worked out from it still holds.
+    present = kept.present if kept and listing is kept.listing else frozenset(listing.names)
+    _kept[workspace] = now._replace(listing=listing, present=present)
+    call.warn(listing.warnings)
     return listing
 
 
@@ -134,13 +197,22 @@ def within(names: list[str], path: str) -> list[str]:
 
 @functools.lru_cache(8)
 def _part(listing: Listing, path: str) -> Scope:
-    names = within(listing.names, path)
-    caveats = [_IGNORED] * (names != [path])
-    if links := within(listing.links, path):
-        caveats.append(f"links were not followed: {few(map(shown, links), 5)}")
-    if listing.not_checked_out:
-        caveats.append(f"{listing.not_checked_out} tracked files are not in this sparse checkout")
-    return Scope(path, names, caveats)
+    return Scope(path, within(listing.names, path), listing)
+
+
+def caveats(call: Call, scope: Scope) -> Iterator[str]:
+    """Notes for when nothing is found."""
+    listing = scope.listing
+    if not scope.with_ignored and scope.names != [scope.path]:
+        yield _IGNORED
+    untracked = (folder + name for folder, names in listing.untracked.items() for name in names)
+    links = listing.links + [name for name in untracked if os.path.islink(f"{call.workspace.root}/{name}")]
+    if links := within(links, scope.path):
+        yield f"links were not followed, unless given as `path`: {few(map(shown, links), 5)}"
+
+
+def is_unknown(call: Call, path: str) -> bool:
+    return path != "." and not within(whole(call).names, path)
 
 
 def submodules(git: Git, path: str) -> Iterator[tuple[str, Git]]:
@@ -150,13 +222,24 @@ def submodules(git: Git, path: str) -> Iterator[tuple[str, Git]]:
             yield folder[:-1], inner
 
 
+def _unignored(call: Call, path: str, fresh: bool) -> Scope:
+    # The first call may be the only one, as on the command line, so it lists no more than it needs.
+    if path != "." and call.workspace not in _kept:
+        _kept[call.workspace] = None
+        return _part(_listed(call, path, with_ignored=False), path)
+    return _part(whole(call, fresh), path)
+
+
 def scope(call: Call, fresh: bool = False) -> Scope:
     """The files that the call's `path` and `include_ignored` ask for. A path that git ignores is taken as it is."""
     path = call.values["path"]
-    if not call.values.get("include_ignored") and ((part := _part(whole(call, fresh), path)).names or path == "."):
-        return part
-    call.searched = path
-    return Scope(path, _listed(call, path, with_ignored=True).names, [])
+    if call.values.get("include_ignored") or not ((found := _unignored(call, path, fresh)).names or path == "."):
+        call.searched = path
+        listing = _listed(call, path, with_ignored=True)
+        found = Scope(path, listing.names, listing, with_ignored=True)
+    if absent := within(found.listing.not_checked_out, path):
+        call.notes.append(f"left out, because this sparse checkout lacks them: {few(map(shown, absent), 3)}")
+    return found
 
 
 def hidden(call: Call) -> frozenset[str]:

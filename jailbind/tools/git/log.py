@@ -18,7 +18,7 @@ def answer(call: Call) -> Answer:
     only = [literal(path)] if git.repository.prefix or path != "." else []
     # One more than was asked for shows whether there are more.
     window = [f"--skip={offset - 1}", f"--max-count={limit + 1}"]
-    ran = git.run(["log", "--no-color", "--date=short", "--format=%h %ad %an: %s", *window, *revision, "--", *only])
+    ran = git.run(["log", "--no-color", "--date=short", "--format=%h %ad %aN: %s", *window, *revision, "--", *only])
     commits = paging.split(ran.output)
     page = call.fill(call.clipped(paging.decoded(line), _LONGEST_LINE) for line in commits[:limit])
     if page.lines < len(commits):
@@ -28,6 +28,7 @@ def answer(call: Call) -> Answer:
         call.notes.append("there are no commits yet")
     elif not commits:
         call.notes.append(f"offset {offset} is past the end" if offset > 1 else "no commit matches")
+        call.notes += ["`path` takes no wildcards"] * ("*" in path)
     if page.lines == len(commits) and git.snapshot.shallow:
         call.notes.append("this clone is shallow, so older commits may be missing")
     if not paging.is_utf8(ran.output):

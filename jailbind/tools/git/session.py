@@ -12,7 +12,7 @@ from jailbind.jail.facts import Supply
 from jailbind.jail.places import Text
 from jailbind.planning.survey import tool_folder
 from jailbind.tools.call import TOO_LARGE, Call, Ran
-from jailbind.workspace.git import config, indexfile, private, repository, supply
+from jailbind.workspace.git import config, indexfile, installation, private, repository, supply
 from jailbind.workspace.git.repository import Repository
 from jailbind.workspace.git.snapshot import absent
 
@@ -69,13 +69,22 @@ def index_of(names: Collection[str], oid_bytes: int = 20) -> bytes:
     return indexfile.of_names(os.fsencode("\0".join(names)).split(b"\0") if names else (), oid_bytes)
 
 
+def _attempt(call: Call, argv: Sequence[Text], index: bytes, supplier: Callable[[], Supply]) -> Ran:
+    try:
+        return call.attempt(argv, stdin=index, git=supplier)
+    except Refusal:
+        if not installation.find_git(call.workspace.root):
+            call.notes.append("this tool needs git, which is not installed; listing folders and reading files do not")
+        raise
+
+
 def grep(call: Call, index: bytes, words: Sequence[str], as_bytes: bool = False) -> Ran:
     """Search the files that `index` names, with no repository and none of its settings."""
     root = call.workspace.root
     home = _home(root, _cache_variables())
     mirror(folder := f"{home}/folders/search", _FOR_GREP)
     argv = ["git", f"--git-dir={folder}", "--work-tree=.", "grep", "--no-color", "-z", "-P", *words]
-    return call.attempt(argv, stdin=index, git=_supplier(root, home, True, as_bytes))
+    return _attempt(call, argv, index, _supplier(root, home, True, as_bytes))
 
 
 def literal(path: str) -> str:
@@ -127,9 +136,7 @@ class Git:
             *(_IN_DRAFT if self.call.workspace.draft else ()),
             *words,
         ]
-        return self.call.attempt(
-            argv, stdin=index, git=_supplier(self.call.workspace.root, self._home, bool(index), False)
-        )
+        return _attempt(self.call, argv, index, _supplier(self.call.workspace.root, self._home, bool(index), False))
 
     def accept(self, ran: Ran) -> Ran:
         """Raises Failed, with the cause of a failure where it is known."""

@@ -8,9 +8,16 @@ from jailbind.tools.call import Answer, Call
 from jailbind.tools.git import files
 from jailbind.tools.git.hidden import is_as_staged
 from jailbind.tools.git.session import Git, literal
+from jailbind.workspace.git import config
 from jailbind.workspace.spelling import shown
 
 _UNDER_WAY = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
+_MARKERS = {
+    "rebase-merge": "rebase",
+    "rebase-apply/rebasing": "rebase",
+    "rebase-apply/applying": "`git am`",
+    "BISECT_LOG": "bisection",
+}
 
 
 class Entry(NamedTuple):
@@ -21,8 +28,8 @@ class Entry(NamedTuple):
 
 def _under_way(git: Git) -> Iterator[str]:
     yield from (what for name, what in _UNDER_WAY.items() if name.encode() in git.snapshot.refs)
-    if any(os.path.isdir(f"{git.repository.own}/rebase-{kind}") for kind in ("merge", "apply")):
-        yield "rebase"
+    markers = (what for name, what in _MARKERS.items() if os.path.exists(f"{git.repository.own}/{name}"))
+    yield from dict.fromkeys(markers)
 
 
 def _entries(git: Git, path: str) -> tuple[str, list[Entry]]:
@@ -65,4 +72,9 @@ def answer(call: Call) -> Answer:
     if any(state[1] in "m?" and state != "??" for state, _ in entries):
         call.notes.append("for the changes inside a submodule, give it as `path`")
     call.notes += [f"a {what} is in progress" for what in _under_way(git)]
+    wanted = config.last([*git.snapshot.user, *git.snapshot.local], "status.showuntrackedfiles")
+    if wanted is not None and not config.is_true(wanted):
+        call.notes.append("git is set up to leave out untracked files; git_diff shows them")
+    if not entries and files.is_unknown(call, call.values["path"]):
+        call.notes.append(files.UNKNOWN)
     return Answer(call.page(lines), withheld)

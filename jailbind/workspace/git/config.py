@@ -18,7 +18,7 @@ _ALLOWED = {
     "index": "sparse",
     "diff": "algorithm renames renamelimit indentheuristic context interhunkcontext ignoresubmodules",
     "diff.*": "xfuncname funcname binary",
-    "status": "renames renamelimit",
+    "status": "renames renamelimit showuntrackedfiles",
     "filter.*": "clean smudge process required",
     "branch.*": "remote merge",
     "remote.*": "url fetch",
