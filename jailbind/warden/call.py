@@ -5,6 +5,7 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import _thread
 import errno
+import functools
 import math
 import os
 import resource
@@ -36,11 +37,13 @@ from jailbind.warden.trace.witness import Witness
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from jailbind.warden.output import Capture
     from jailbind.warden.sandbox import Sandbox
     from jailbind.warden.serve import Warden
 
 # A call that lasts this long is watched by the keeper.
 _UNWATCHED_SECONDS = 0.02
+_UNREAD_SECONDS = 0.0005
 _SIGNALS_TICK = 0.005
 _LONGEST_POLL = 86400
 # So that a storm of signals or exits cannot hold up a timeout.
@@ -74,7 +77,6 @@ class Call:
         self._handover = Handover() if job.ahead and self.plan.takes_file else None
         self._watched = False
         self._sending = _thread.allocate_lock()
-        self._relays: list[_thread.LockType] = []
         # The phase: what the agent may say next.
         self._from_agent: Handlers = {Go: self._go}
         # What to do when each descriptor is readable, and what to do at what time.
@@ -126,9 +128,8 @@ class Call:
             self._follow()
         for number, stream in enumerate(sandbox.streams, 1):
             if job.live:
-                self._relay(number)
-            else:
-                self.listen(stream.source, stream.read)
+                stream.forward = functools.partial(self._pass_on, number)
+            self.listen(stream.source, functools.partial(self._output_began, stream))
 
     def _follow(self) -> None:
         self.listen(self.sandbox.exited, self._exited)
@@ -213,21 +214,14 @@ class Call:
         self.signals.tick()
         self._attend_children()
 
-    def _relay(self, number: int) -> None:
-        """Pass output on from a thread, so that a slow reader holds up the tool but not its timeout."""
+    def _output_began(self, stream: Capture) -> None:
+        """Most tools exit just after their first write, and so need no thread to read for them."""
+        self.stop_listening(stream.source)
+        due = time.monotonic() + (0 if self.job.live else _UNREAD_SECONDS)
+        self._timers[functools.partial(stream.follow, self.sandbox.exited)] = due
 
-        def relay() -> None:
-            try:
-                self.sandbox.streams[number - 1].relay(lambda data: self._send(Chunk(number, data)))
-            except OSError:
-                pass
-            finally:
-                done.release()
-
-        done = _thread.allocate_lock()
-        done.acquire()
-        _thread.start_new_thread(relay, ())
-        self._relays.append(done)
+    def _pass_on(self, number: int, data: bytes) -> None:
+        self._send(Chunk(number, data))
 
     def _send(self, message: Message) -> None:
         with self._sending:
@@ -272,15 +266,6 @@ class Call:
         self._reaper.end_children(self.warden.spares)
         return status if self.launched and not self.sandbox.setup_error() else None
 
-    def _finish_output(self) -> None:
-        """Take what is left in the pipes, now that nothing can write to them."""
-        for stream in self.sandbox.streams:
-            stream.close_sink()
-        for relay in self._relays:
-            relay.acquire()
-        for stream in self.sandbox.streams:
-            stream.drain()
-
     def _report(self, outcome: str | None, reason: str | None) -> Report:
         sandbox = self.sandbox
         status = self._end_tree(exited=outcome is None)
@@ -288,7 +273,8 @@ class Call:
         if self._watched:
             self.warden.keeper.tell(Unwatch())
         seen = self.broker.close(failed=status != 0 or outcome is not None)
-        self._finish_output()
+        for stream in sandbox.streams:
+            stream.drain()
         left_in_scratch = sandbox.clear_scratch() + self.broker.left_in_tmp
         if status is None and not outcome:
             error = sandbox.setup_error()
