@@ -44,7 +44,7 @@ def together(main: Observation, every: Sequence[Observation]) -> Observation:
     """The ending and the streams of `main`, with what all of them used and were denied."""
     if len(every) == 1:
         return main
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, way in _WAYS.items():
         parts = [part for seen in every if (part := getattr(seen, name)) is not None]
         # `--fail-on-denied` must not pass a call of which a part was not observed.
