@@ -145,7 +145,13 @@ def lease_cache(survey: Survey) -> "Lease | None":
     from jailbind.workspace.views.caches import Lease, limit
 
     limit()
-    return Lease(survey.facts.cache, survey.site.root, survey.confinement.name)
+    lease = Lease(survey.facts.cache, survey.site.root, survey.confinement.name)
+    try:
+        lease.forget(survey.site.root, survey.restrictions.withheld)
+    except OSError:
+        lease.close()
+        raise
+    return lease
 
 
 def tidy() -> None:

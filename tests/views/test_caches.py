@@ -1,6 +1,7 @@
 """Build caches: who shares one, and when it is evicted."""
 
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,17 @@ def test_a_branch_starts_from_mains_and_never_writes_to_it(project, binder, away
     assert note(binder, "again") == ["main", "branch", "again"]
     project.git("checkout", "-q", "main")
     assert note(binder, "back") == ["main", "back"]
+
+
+def test_it_is_emptied_when_a_file_that_it_could_hold_becomes_hidden(project, binder):
+    file = project.write("settings.py", "dummy")
+    note(binder, "one")
+    os.utime(project.write(".env", "dummy"), (time.time() + 5,) * 2)
+    assert note(binder, "two") == ["one", "two"]
+    project.git("checkout", "-qb", "next")
+    file.chmod(0o600)
+    assert note(binder, "three") == ["three"]
+    assert note(binder, "four") == ["three", "four"]
 
 
 def test_main_never_starts_from_a_branchs(project, binder):

@@ -9,6 +9,7 @@ import fcntl
 import os
 import stat
 import time
+from collections.abc import Mapping
 
 from jailbind.errors import JailUnavailable
 from jailbind.fs import folders
@@ -16,6 +17,7 @@ from jailbind.fs.files import read_small, replace_file
 from jailbind.fs.locations import cache_dir, private_dir
 from jailbind.workspace import storage
 from jailbind.workspace.git import heads
+from jailbind.workspace.secrets import Reason
 
 # Of all workspaces together, unless the variable says otherwise.
 _LIMIT_VARIABLE, _LIMIT_MB = "JAILBIND_CACHE_MB", 10240
@@ -52,11 +54,44 @@ class Lease:
         os.chmod(cache, 0o700)
         self.inode = os.lstat(cache).st_ino
 
+    def forget(self, workspace: str, hidden: Mapping[str, Reason]) -> None:
+        """Start empty if a file that the tool could once read is now hidden: its bytecode would give it away."""
+        record, listed = f"{self.folder}/hidden", os.fsencode("\0".join(hidden))
+        if (before := read_small(record, 1 << 26) or b"") == listed:
+            return
+        used, known = os.fstat(self._fd).st_mtime, set(os.fsdecode(before).split("\0"))
+        # A secret that was made since the last call must not cost a whole build.
+        if any(
+            why is Reason.PATTERN or _was_written_by(f"{workspace}/{name}", used)
+            for name, why in hidden.items()
+            if name not in known
+        ):
+            # The folder itself stays, since a waiting process may hold a grant on it.
+            _empty(f"{self.folder}/cache")
+            _empty(self.folder, but="cache")
+        replace_file(record, listed)
+
     def close(self) -> None:
         with contextlib.suppress(OSError):
             os.utime(self._fd)
         fcntl.flock(self._fd, fcntl.LOCK_UN)
         os.close(self._fd)
+
+
+def _empty(folder: str, but: str = "") -> None:
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        for name in set(os.listdir(fd)) - {but}:
+            folders.remove_entry(name, fd)
+    finally:
+        os.close(fd)
+
+
+def _was_written_by(path: str, moment: float) -> bool:
+    try:
+        return os.lstat(path).st_mtime <= moment
+    except OSError:
+        return True
 
 
 def _start(entry: str, seeds: list[str]) -> None:
