@@ -158,7 +158,7 @@ def _updated(call: Call, kept: _Kept, now: _Kept, touched: set[str]) -> Listing 
     if kept.surroundings != now.surroundings or any(snapshot(found) is not taken for found, taken in listing.sources):
         return None
     names = {path[len(root) + 1 :] for path in touched}
-    drafted = {name for name, _ in kept.entries.items() ^ now.entries.items()}  # type: ignore[operator]
+    drafted = {name for name, _ in kept.entries.items() ^ now.entries.items()}
     for name in names | drafted:
         listing.is_utf8.pop(name, None)
     # An edit to a listed file leaves the list as it is.
