@@ -17,9 +17,9 @@ from jailbind.workspace.spelling import shown
 _LONGEST_LINE, _BEFORE_MATCH = 500, 150
 # Only a matching line has a column.
 _RECORD = re.compile(rb"Binary file ([^\0]*?) matches\n|--\n|([^\0]+)\0(\d+)\0(?:(\d+)\0)?([^\n]*)\n")
-# git names a binary file only if it matches, which UTF-16 never does. This finds the NUL in such a file's first line.
-# git tries it anew after every match, so to look further would take quadratic time.
-_EARLY_NUL = r"\n?\x00|\n(*COMMIT)(*F)"
+# git names a binary file only if it matches, which UTF-16 never does. This finds a NUL near such a file's start.
+# git tries it anew after every match, so it must give up at the first sight of text, or take quadratic time.
+_EARLY_NUL = r"\x00|\n[^\x00-\x08\x0e-\x1f]{32}(*COMMIT)(*F)"
 _GAVE_UP = "the pattern takes too many steps on some long line; make it simpler, or leave that file out with glob"
 _STRAY_BYTE = r"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})[\x80-\xbf](*SKIP)(*F)|[\x80-\xff]"
 # Not opened unless the call names them, since these are a fifth of some projects' files.
@@ -109,7 +109,7 @@ def _not_utf8(call: Call, scope: files.Scope, names: frozenset[str]) -> set[str]
     """Each file is looked at once for as long as it stays the same, since this takes as long as a search."""
     known = scope.is_utf8
     if unknown := names.difference(known):
-        words = ["-I", "-l", f"-e{_STRAY_BYTE}"]
+        words = ["-l", f"-e{_STRAY_BYTE}"]
         ran = call.accept(session.grep(call, session.index_of(unknown), words, as_bytes=True), (0, 1))
         known |= dict.fromkeys(unknown, True) | dict.fromkeys(os.fsdecode(ran.output).split("\0")[:-1], False)
     return {name for name in names if known.get(name) is False}
@@ -139,7 +139,7 @@ def answer(call: Call) -> Answer:
     # In another encoding, an accent matches neither itself nor a wildcard.
     could_miss = not lines and not is_literal and re.search(r"(?<!\\)\.|\[\^|\\[wSWD]", pattern)
     if could_miss or size == 1 or patterns.depends_on_encoding(pattern):
-        garbled.update(_not_utf8(call, scope, names))
+        garbled.update(_not_utf8(call, scope, names) - binary)
     if garbled:
         listed = few(map(shown, sorted(garbled)))
         call.notes.append(f"not UTF-8, so only their ASCII text can match, and {paging.NOT_UTF8}: {listed}")

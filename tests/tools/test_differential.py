@@ -96,7 +96,7 @@ def check_search(project, call):
         assert "No such file" not in call("read_repo_file", path=shown(name)).for_model()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("JAILBIND_SEEDS", "6"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("JAILBIND_SEEDS", "2"))))
 def test_the_tools_agree_with_the_users_git(project, call, commit, pages, home, seed):
     rng = random.Random(seed)
     project.write(

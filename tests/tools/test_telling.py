@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import time
 
 import pytest
 
@@ -99,3 +100,22 @@ def test_a_new_file_costs_no_new_list_of_all_files(project, commit, draft):
     result = binder.dispatch("search_repo", {"pattern": "needle"})
     assert result.stdout == "b:1:needle\nc:1:needle\n"
     assert result.receipt["commands"][0]["argv"][-1] == ":(literal)c"
+
+
+def test_an_inner_repository_can_be_moved_and_removed_between_calls(project, commit, call):
+    commit({"a": "x\n"})
+    project.write("inner/b", "needle\n")
+    project.git("init", "-q", "inner")
+    time.sleep(0.05)  # Until then nothing about a new repository is kept.
+    assert call("search_repo", pattern="needle").stdout == "inner/b:1:needle\n"
+    os.rename(project.root / "inner", project.root / "moved")
+    assert call("search_repo", pattern="needle").stdout == "moved/b:1:needle\n"
+    shutil.rmtree(project.root / "moved")
+    assert call("git_diff").for_model() == "[jailbind: there are no differences]"
+
+
+def test_files_in_which_no_text_could_match_are_named(project, call):
+    project.write("wide", "上海\n".encode("utf-16"))
+    project.write("paper", b"%PDF-1.4\n" + b"1 0 obj << /Type /Catalog >> endobj\n" * 3 + b"\x9c\0")
+    assert "wide (UTF-16)" in call("search_repo", pattern="needle").for_model()
+    assert "not UTF-8" in call("search_repo", pattern="needle", path="paper").for_model()

@@ -154,7 +154,10 @@ def _page(call: Call, diff: Diff) -> str:
     patch = diff.patch + b"".join(b"diff --git a/%s b/%s\n" % (name, name) for name in names)
     lines = paging.split(patch)
     longest = PAGE_BYTES if len(patch) <= PAGE_BYTES // 2 else _LONGEST_LINE
-    page = call.fill(call.clipped(paging.decoded(line), longest) for line in lines[offset - 1 :])
+    if offset == 1 and longest == PAGE_BYTES and patch.isascii() and b"\0" not in patch:
+        page = paging.Page(paging.decoded(patch), len(lines))
+    else:
+        page = call.fill(call.clipped(paging.decoded(line), longest) for line in lines[offset - 1 :])
     call.notes += paging.position(offset, page.lines, len(lines))
     if page.lines < len(lines) and offset == 1:
         call.notes.append(f"{len(diff.summary)} files differ; names_only lists them, and `path` picks one")

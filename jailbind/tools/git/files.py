@@ -153,9 +153,16 @@ def _relisted(call: Call, old: Listing, changed: set[str]) -> Listing | None:
     return old if vars(new) == vars(old) else new
 
 
+def _has_same_sources(listing: Listing) -> bool:
+    try:
+        return all(snapshot(found) is taken for found, taken in listing.sources)
+    except OSError:
+        return False  # An inner repository was moved or removed.
+
+
 def _updated(call: Call, kept: _Kept, now: _Kept, touched: set[str]) -> Listing | None:
     root, listing = call.workspace.root, kept.listing
-    if kept.surroundings != now.surroundings or any(snapshot(found) is not taken for found, taken in listing.sources):
+    if kept.surroundings != now.surroundings or not _has_same_sources(listing):
         return None
     names = {path[len(root) + 1 :] for path in touched}
     drafted = {name for name, _ in kept.entries.items() ^ now.entries.items()}

@@ -149,7 +149,8 @@ class Git:
             notes.append(_UNTRUSTED)
         elif ran.status and ("bad revision" in errors or "ambiguous argument" in errors):
             shallow = "; this clone is shallow, so older commits are missing" * bool(self.snapshot.shallow)
-            notes.append(f"a revision must name a commit by branch, tag or id; there is no stash or reflog{shallow}")
+            lacking = "there is no stash or reflog, and nothing before the first commit"
+            notes.append(f"a revision must name a commit by branch, tag or id; {lacking}{shallow}")
         elif ran.status and self.snapshot.is_partial:
             notes.append("this is a partial clone, and an object that it has not fetched cannot be fetched in the jail")
         return self.call.accept(ran)
