@@ -161,6 +161,10 @@ def tidy() -> None:
 
 
 def site_in(view: View, survey: Survey, cache: "Lease | None") -> Site:
+    """Where the call runs, with its cache made ready for that place."""
+    # A tool that cannot write in its tree builds in its cache.
+    if cache and survey.confinement.profile.workspace != "copy":
+        cache.build_from(view.tree)
     direct = survey.site._replace(inodes=(cache.inode,)) if cache else survey.site
     if not view.is_copy:
         return direct

@@ -145,3 +145,12 @@ def test_output_kept_from_an_earlier_call_is_no_change(project, tool):
     binder = tool("if [ -d build ]; then rm a.txt; else mkdir build; date >build/x; fi", **options)
     assert binder.dispatch("format").ok and binder.dispatch("format").ok
     assert sorted(contents(project)) == ["gone.txt", "run.sh", "same.txt"]
+
+
+@pytest.mark.parametrize("draft", [None, "fix"])
+def test_a_folders_mode_is_part_of_the_change(project, tool, draft):
+    project.write("old/file")
+    binder = tool("chmod 750 old; mkdir -m 700 new; echo x >new/file; mkdir plain", 'gate = "open"', draft=draft)
+    assert binder.dispatch("format").ok
+    assert binder.execute("copy", ["stat", "-c%a", "old", "new", "plain"]).stdout == "750\n700\n755\n"
+    assert (project.root / "old").stat().st_mode & 0o777 == (0o755 if draft else 0o750)

@@ -108,6 +108,8 @@ def test_it_follows_every_kind_of_edit(project, binder):
         "touch -r top ../t; printf TOP >top; touch -r ../t top",
         "chmod 755 top; chmod 750 a",
         "echo 2 >../outside/twin",
+        "mkdir -p far/off; ln a/b/f far/off/g; echo linked >far/off/g",
+        "echo again >far/off/g",
         "mkdir -p c/b; echo other >c/b/f; mv a d; mv c a",
         "rm -r a; echo file >a",
         "rm a; ln -s d a",

@@ -49,6 +49,8 @@ class Blobs:
         if not os.path.exists(path := f"{self._folder}/{hashed.hexdigest()}"):
             os.replace(partial, path)
             self._room -= size
+        else:
+            os.utime(path)  # A copy takes from this the order in which the draft's files were written.
         self._new.add(path)
         return hashed.hexdigest()
 

@@ -9,6 +9,7 @@ import fcntl
 import os
 import stat
 import time
+from collections import Counter
 from collections.abc import Mapping
 
 from jailbind.errors import JailUnavailable
@@ -23,6 +24,8 @@ from jailbind.workspace.secrets import Reason
 _LIMIT_VARIABLE, _LIMIT_MB = "JAILBIND_CACHE_MB", 10240
 _SWEEP_SECONDS, _UNUSED_SECONDS = 600, 30 * 86400
 _LARGEST_SEED = 2 << 30
+# In 1980, before which a zip archive can hold no time.
+_LONG_AGO = 320_000_000
 
 
 def _entry(workspace: str, tool: str, branch: str, draft: str | None) -> str:
@@ -40,6 +43,7 @@ class Lease:
 
     def __init__(self, cache: str, workspace: str, tool: str) -> None:
         self.folder = os.path.dirname(cache)
+        self._tree = b""
         while True:
             if not os.path.isdir(cache):
                 branches = (heads.checked_out(workspace), heads.main_branch(workspace))
@@ -71,7 +75,21 @@ class Lease:
             _empty(self.folder, but="cache")
         replace_file(record, listed)
 
+    def build_from(self, tree: str) -> None:
+        """Times say nothing across trees, so what was built from another must look older than any source."""
+        self._tree = tree.encode()
+        if read_small(note := f"{self.folder}/tree") != self._tree:
+            try:
+                _age(f"{self.folder}/cache")
+                replace_file(note, self._tree)
+            except (OSError, RecursionError) as error:
+                raise JailUnavailable(f"the build cache {self.folder} cannot be used; remove it") from error
+
     def close(self) -> None:
+        # A call on another tree has used it meanwhile.
+        if self._tree and read_small(note := f"{self.folder}/tree") != self._tree:
+            with contextlib.suppress(OSError):
+                os.unlink(note)
         with contextlib.suppress(OSError):
             os.utime(self._fd)
         fcntl.flock(self._fd, fcntl.LOCK_UN)
@@ -92,6 +110,18 @@ def _was_written_by(path: str, moment: float) -> bool:
         return os.lstat(path).st_mtime <= moment
     except OSError:
         return True
+
+
+def _age(cache: str) -> None:
+    names_seen: Counter[int] = Counter()
+    for _, _, names, fd in os.fwalk(cache):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                status = os.lstat(name, dir_fd=fd)
+                names_seen[status.st_ino] += 1
+                # A file that has a name elsewhere, as in a package manager's store, is not the cache's alone.
+                if names_seen[status.st_ino] == status.st_nlink:
+                    os.utime(name, (_LONG_AGO, _LONG_AGO), dir_fd=fd, follow_symlinks=False)
 
 
 def _start(entry: str, seeds: list[str]) -> None:

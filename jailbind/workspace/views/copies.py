@@ -162,6 +162,7 @@ class CopyView(View):
                 if self._overlay() is source.overlay:
                     raise JailUnavailable("the draft is damaged: the content of one of its files is lost") from None
         slot.mark, self._source, self.size = mark, source, slot.ledger.size
+        self.tree = slot.copy.generation
         drafted = source.overlay.entries.items() if self.is_writable or wanted.with_git else ()
         self.withheld = tuple(path for path, entry in drafted if is_file(entry.now) and self._tracking.hides(path))
         self.fixtures = frozenset(self._tracking.as_committed)
@@ -190,7 +191,7 @@ class CopyView(View):
             return self._workspace.refuses_write(path, self._wanted.secrecy)
 
         staging = Staging(self._slot.copy, self._source, self._kept, self._since, is_unwritable)
-        return staging.changes(self._slot.differences())
+        return staging.changes(self._slot.changed_modes(), self._slot.differences())
 
     def is_behind(self) -> bool:
         source, mark, changed = self._look(self._repository)
@@ -204,6 +205,7 @@ class CopyView(View):
             self._is_sound = False
             self._hold.mark_unsound()
             try:
+                self._slot.note_use()
                 if self.is_writable:
                     self._slot.take_back(running=True)
                 self._update()
@@ -218,6 +220,7 @@ class CopyView(View):
         self._hold, copy = None, self._slot.copy
         # A copy that cannot be put right stays marked as lent, and is made afresh for the next call.
         with contextlib.closing(hold), contextlib.suppress(OSError):
+            self._slot.note_use()
             if self.is_writable and self._is_sound:
                 self._slot.take_back(spare=(lambda found: self._kept.save(copy, found)) if keep else None)
                 hold.mark_clean()

@@ -4,6 +4,7 @@ import contextlib
 import heapq
 import os
 import stat
+import time
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ from jailbind.kernel.libc import RESOLVE_NO_SYMLINKS, open_resolved
 from jailbind.workspace.drafts.overlay import join, parents
 from jailbind.workspace.views.ledger import Ledger, Row
 from jailbind.workspace.views.making import Maker
-from jailbind.workspace.views.source import COPIED, DIR, LINK, OWN, Origin, Source
+from jailbind.workspace.views.source import BLOB, COPIED, DIR, FILE, LINK, OWN, Origin, Source
+from jailbind.workspace.views.times import SECOND, Times
 
 # (UNDONE, origin): a tool changed the entry, so it was removed. The next update makes it again.
 UNDONE = "undone"
@@ -47,13 +49,16 @@ class Copy:
         self.ledger = ledger
         # The entries that were made since this was last emptied, as (folder, name); a folder's name is "".
         self.made: set[tuple[str, str]] = set()
+        self._times = Times(0, 0, 0)
+        # The latest time that this update gave to a file of the workspace's.
+        self._newest = 0
 
     def start_afresh(self) -> None:
         self.ledger.clear()
         with contextlib.suppress(FileNotFoundError):
             folders.remove(self.root)
         os.makedirs(self.root, 0o755)
-        self.ledger.put("", Row({}, {"": _stamp(os.lstat(self.root))}, (*_TOP, os.urandom(8).hex()), 0))
+        self.ledger.put("", Row({}, {"": _stamp(os.lstat(self.root))}, (*_TOP, os.urandom(8).hex(), 0), 0))
 
     @property
     def generation(self) -> str:
@@ -75,8 +80,35 @@ class Copy:
         finally:
             os.close(fd)
 
-    def update(self, source: Source, stale: Iterable[str], on_folder: Callable[[], None]) -> None:
-        """Make these folders as the source has them, with any that are new beneath them."""
+    def update(self, source: Source, stale: Iterable[str], used: int, on_folder: Callable[[], None]) -> None:
+        """Make these folders as the source has them, with any that are new beneath them.
+
+        `used` is when a tool last had the copy, or 0.
+        """
+        self._times, self._newest = Times(time.time_ns(), used, self.ledger.rows[""].origin[4]), 0
+        self._update(source, stale, on_folder)
+        if overtaken := self._overtaken(source):
+            self._times = self._times._replace(now=max(time.time_ns(), self._newest))
+            self._update(source, overtaken, on_folder)
+        if (top := self.ledger.rows[""]).origin[4] != self._times.removed:
+            self.ledger.put("", top._replace(origin=(*top.origin[:4], self._times.removed)))
+
+    def _overtaken(self, source: Source) -> set[str]:
+        """Have the draft's files made again if the person has since built something, which would pass for theirs."""
+        found = set()
+        for path in source.overlay.entries if self._newest else ():
+            folder, _, name = path.rpartition("/")
+            row = self.ledger.rows.get(folder)
+            if row and row.origins.get(name, _TOP)[0] == BLOB and row.stamps[name][3] <= self._newest:
+                row.origins[name] = (BLOB, None, row.origins[name][2])
+                found.add(folder)
+        return found
+
+    def _is_recent(self, mtime: int) -> bool:
+        """A time that is far ahead comes from another machine's clock, and must not draw other files after it."""
+        return mtime < self._times.now + 60 * SECOND
+
+    def _update(self, source: Source, stale: Iterable[str], on_folder: Callable[[], None]) -> None:
         rows, waiting, last = self.ledger.rows, sorted(stale), None
         # In order of path, so that a folder is dealt with before what it holds.
         while waiting:
@@ -89,7 +121,8 @@ class Copy:
 
     def _fill(self, source: Source, folder: str, row: Row, wanted: dict[str, Origin]) -> list[str]:
         new_folders = []
-        with self.opened(folder) as fd, contextlib.closing(Maker(source, folder, fd, self.ledger.size)) as maker:
+        size, times = self.ledger.size, self._times
+        with self.opened(folder) as fd, contextlib.closing(Maker(source, folder, fd, size, times)) as maker:
             try:
                 for name in row.origins.keys() - wanted.keys():
                     self._remove(fd, folder, name, row)
@@ -124,6 +157,8 @@ class Copy:
                 self._restamp(inner, path, child)
         else:
             row.stamps[name] = made
+            if origin[0] == FILE and old != (UNDONE, origin) and self._is_recent(made[3]):
+                self._newest = max(self._newest, made[3])
             if origin[0] != LINK:
                 self.made.add((folder, name))
         return True
@@ -131,9 +166,12 @@ class Copy:
     def _remove(self, fd: int, folder: str, name: str, row: Row) -> None:
         folders.remove_entry(name, fd)
         row.origins.pop(name, None)
-        row.stamps.pop(name, None)
+        stamps = [row.stamps.pop(name)] if name in row.stamps else []
         for path in self.ledger.beneath(join(folder, name)):
+            stamps += [stamp for inner, stamp in self.ledger.rows[path].stamps.items() if inner]
             self.ledger.put(path, None)
+        times = (stamp[3] for stamp in stamps if self._is_recent(stamp[3]))
+        self._times = self._times._replace(removed=max((self._times.removed, *times)))
 
     def _restamp(self, fd: int, folder: str, row: Row) -> None:
         if stat.S_IMODE(os.fstat(fd).st_mode) != row.origin[2]:
@@ -151,6 +189,16 @@ class Copy:
                     found.append(folder)
             except OSError:
                 found += [folder, *parents(folder)[:1]]
+        return found
+
+    def changed_modes(self, suspect: Iterable[str]) -> dict[str, int]:
+        """The folders to which a tool gave another mode. Ask first, since looking into one unlocks it."""
+        found = {}
+        for folder in suspect:
+            with contextlib.suppress(OSError, KeyError):
+                row, status = self.ledger.rows[folder], os.lstat(f"{self.root}/{folder}")
+                if status.st_ino == row.stamps[""][0] and status.st_mode & 0o777 != row.origin[2]:
+                    found[folder] = status.st_mode & 0o777
         return found
 
     def differences(
@@ -227,6 +275,7 @@ class Copy:
         by_folder: dict[str, list[Difference]] = {folder: [] for folder in touched}
         for difference in differences:
             by_folder.setdefault(difference.folder, []).append(difference)
+        stale = {folder for folder, found in by_folder.items() if any(each.origin for each in found)}
         for folder, found in by_folder.items():
             row = self.ledger.rows[folder]
             with self.opened(folder) as fd:
@@ -234,9 +283,25 @@ class Copy:
                     if name in row.stamps:
                         folders.remove_entry(name, fd)
                         row.origins[name] = (UNDONE, origin) if origin else row.origins[name]
+                    elif origin and (emptied := self.ledger.beneath(join(folder, name))):
+                        folders.remove_entry(name, fd)
+                        stale.update(emptied)
+                        for path in emptied:
+                            self._make_again_empty(path)
                     else:
                         self._remove(fd, folder, name, row)
                 folders.strip_attributes(fd)
                 os.utime(fd, ns=(row.stamps[""][3], row.stamps[""][3]))
                 self._restamp(fd, folder, row)
-        return {folder for folder, found in by_folder.items() if any(each.origin for each in found)}
+        return stale
+
+    def _make_again_empty(self, path: str) -> None:
+        """The ledger keeps what the folder held, so that each file comes back with the time that it had."""
+        (parent, _, name), row = path.rpartition("/"), self.ledger.rows[path]
+        with self.opened(parent) as fd:
+            os.mkdir(name, 0o700, dir_fd=fd)
+            self._restamp(fd, parent, self.ledger.rows[parent])
+        for name, origin in row.origins.items():
+            row.origins[name] = origin if origin[0] in (DIR, UNDONE) else (UNDONE, origin)
+        with self.opened(path) as fd:
+            self._restamp(fd, path, row)

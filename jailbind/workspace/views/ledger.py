@@ -15,7 +15,7 @@ from jailbind.fs.files import replace_file
 from jailbind.workspace.drafts.overlay import join
 from jailbind.workspace.views.source import DIR, Origin
 
-_MAGIC = b"jailbind copy 2 %d %d " % (marshal.version, sys.hexversion >> 16)
+_MAGIC = b"jailbind copy 3 %d %d " % (marshal.version, sys.hexversion >> 16)
 _HEAD = len(_MAGIC) + 16
 
 

@@ -8,14 +8,15 @@ import stat
 import time
 from collections.abc import Iterator
 
+from jailbind.workspace.drafts.overlay import join, parents
 from jailbind.workspace.views.source import BLOB, DIR, FILE, LINK, SEALED, TEXT, Origin, Source
+from jailbind.workspace.views.times import SECOND, Times
 
 # A file above the first size is cloned where the file system can. Otherwise it is copied if git tracks it, or if it
 # is within the second size and the copy within the third. Any other is linked read-only.
 ALWAYS_COPIED, LARGEST_COPIED, _ROOMY = 1 << 20, 64 << 20, 1 << 30
 _FICLONE = 0x40049409
 _COARSE_CLOCK = 5
-_SECOND = 1_000_000_000
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
@@ -25,10 +26,10 @@ class BlobGone(Exception):
 
 def settle(ctime: int) -> None:
     """Wait until any further change to a file would give it a later ctime than this one."""
-    later = ctime + (1 if ctime % _SECOND else _SECOND)
+    later = ctime + (1 if ctime % SECOND else SECOND)
     # A time that is far ahead comes from another machine's clock.
-    while 0 < (wait := later - time.clock_gettime_ns(_COARSE_CLOCK)) <= _SECOND + _SECOND // 10:
-        time.sleep(max(wait / _SECOND, 0.0005))
+    while 0 < (wait := later - time.clock_gettime_ns(_COARSE_CLOCK)) <= SECOND + SECOND // 10:
+        time.sleep(max(wait / SECOND, 0.0005))
 
 
 def clone(old: int, new: int) -> bool:
@@ -44,29 +45,19 @@ def send(old: int, new: int, size: int) -> None:
         size -= sent
 
 
-def _after(mtime: int, earlier: int) -> int:
-    """A time for new content that no build tool takes for that of the earlier content.
-
-    make wants it to be later, although a draft's change can be taken back. Python looks at whole seconds.
-    """
-    if not earlier or mtime // _SECOND > earlier // _SECOND:
-        return mtime
-    return max(time.time_ns(), (earlier // _SECOND + 1) * _SECOND)
-
-
-def _unlike(real: str, size: int) -> int:
-    """The present time, unless git would then take new content of this size for the workspace's file."""
-    now = time.time_ns()
+def _unlike(real: str, size: int, mtime: int) -> int:
+    """`mtime`, unless git would then take new content of this size for the workspace's file."""
     with contextlib.suppress(OSError):
-        if (status := os.lstat(real)).st_size == size and status.st_mtime_ns // _SECOND == now // _SECOND:
-            return (now // _SECOND + 1) * _SECOND
-    return now
+        if (status := os.lstat(real)).st_size == size and status.st_mtime_ns // SECOND == mtime // SECOND:
+            return (mtime // SECOND + 1) * SECOND
+    return mtime
 
 
 class Maker:
     """Fills one folder of the copy, given by its descriptor. A tool may still be running there."""
 
-    def __init__(self, source: Source, folder: str, fd: int, copy_size: int) -> None:
+    def __init__(self, source: Source, folder: str, fd: int, copy_size: int, times: Times) -> None:
+        self._times = times
         self._source = source
         self._folder = folder
         self._fd = fd
@@ -91,7 +82,7 @@ class Maker:
             with self._new(to, origin[3], origin[2]) as new:
                 os.ftruncate(new, origin[1])
         elif kind == TEXT:
-            mtime = earlier if restoring else _after(_unlike(real, len(origin[1])), earlier)
+            mtime = earlier if restoring else _unlike(real, len(origin[1]), self._times.of_draft(0, earlier))
             with self._new(to, origin[2], mtime) as new, open(new, "wb", closefd=False) as file:
                 file.write(origin[1])
         elif kind == BLOB:
@@ -116,9 +107,10 @@ class Maker:
         except FileNotFoundError:
             raise BlobGone from None
         try:
-            size = os.fstat(old).st_size
-            with self._new(to, origin[2], earlier if restoring else _after(_unlike(real, size), earlier)) as new:
-                send(old, new, size)
+            status = os.fstat(old)
+            mtime = _unlike(real, status.st_size, self._times.of_draft(status.st_mtime_ns, earlier))
+            with self._new(to, origin[2], earlier if restoring else mtime) as new:
+                send(old, new, status.st_size)
         finally:
             os.close(old)
 
@@ -140,7 +132,7 @@ class Maker:
             # Or a write in the same tick as the last could come after the copying, and never be noticed.
             settle(status.st_ctime_ns)
             size = os.fstat(old).st_size
-            with self._new(to, status.st_mode, earlier if restoring else _after(status.st_mtime_ns, earlier)) as new:
+            with self._new(to, status.st_mode, earlier if restoring else self._time(name, status, earlier)) as new:
                 is_copied = self._copy_content(old, new, size, real)
         finally:
             os.close(old)
@@ -148,6 +140,13 @@ class Maker:
             os.unlink(to, dir_fd=self._fd)
             os.symlink(real, to, dir_fd=self._fd)
         return True
+
+    def _time(self, name: str, status: os.stat_result, earlier: int) -> int:
+        path, mtime = join(self._folder, name), self._times.of_file(status.st_mtime_ns, earlier)
+        # What was built in the workspace must not come to look newer than its sources.
+        if mtime != status.st_mtime_ns and any(map(self._source.shape.is_kept, (path, *parents(path)[:-1]))):
+            return mtime if self._source.tracking.is_tracked(self._source.real(path)) else status.st_mtime_ns
+        return mtime
 
     def _copy_content(self, old: int, new: int, size: int, real: str) -> bool:
         if size > ALWAYS_COPIED:

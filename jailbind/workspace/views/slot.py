@@ -96,6 +96,9 @@ class Slot:
         self.source: Source | None = None
         self._stale: set[str] = set()
         self._unannounced: set[str] = set()
+        self._linked: set[int] = set()
+        # Its time is when a tool last had the copy.
+        self._used = f"{folder}/used"
         self._watch: Watch | None = None
         self._may_watch = True
         self._noted_size = -1
@@ -111,6 +114,8 @@ class Slot:
             # Its user died, and a process of that call may yet be writing. A rule of its jail names the old inode.
             hold.mark(_LENT)
             self.copy.start_afresh()
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._used)
             self._noted_size = -1
             changed = None
         hold.mark(_BUSY)
@@ -148,12 +153,25 @@ class Slot:
         # If this fails half-way, everything is compared the next time.
         earlier, self.source = self.source, None
         try:
-            self.copy.update(source, stale, self._progress(source))
+            used = os.stat(self._used).st_mtime_ns if os.path.exists(self._used) else 0
+            self.copy.update(source, stale, used, self._progress(source))
+            # Nothing is announced for a file's first name when it gets a second, or is written through that.
+            if earlier and not self._linked.issuperset(source.unannounced):
+                self.copy.update(source, self.ledger.rows.keys() - stale, used, self._progress(source))
         finally:
             self.ledger.save()
-        self._unannounced |= source.unannounced
+        self._linked.update(source.unannounced)
+        self._unannounced.update(*source.unannounced.values())
         self.source, self._stale = source, set()
         self._is_in_use_again = earlier is not None
+
+    def note_use(self) -> None:
+        """Whatever a tool has built from the copy so far is older than this moment."""
+        fd = os.open(self._used, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            os.utime(fd, ns=(time.time_ns(),) * 2)
+        finally:
+            os.close(fd)
 
     def _progress(self, source: Source) -> Callable[[], None]:
         due = time.monotonic() + _QUIET_SECONDS
@@ -226,6 +244,9 @@ class Slot:
 
     def is_untouched(self) -> bool:
         return self._seen() == set()
+
+    def changed_modes(self) -> dict[str, int]:
+        return self.copy.changed_modes(self._suspects(self._seen()))
 
     def differences(self) -> list[Difference]:
         """What the tool has done so far."""

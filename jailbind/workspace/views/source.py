@@ -86,8 +86,8 @@ class Source:
         self.tracking = tracking
         # Whether the workspace's `.git` gives way to a private one.
         self.has_own_git = has_own_git
-        # Folders with a file that can change unannounced, through another of its names.
-        self.unannounced: set[str] = set()
+        # By inode, the folders with a file that can change unannounced, through another of its names.
+        self.unannounced: dict[int, set[str]] = {}
         self.folder_count = len(listings)
         self._copy_root = copy_root
         self._listings = listings
@@ -137,7 +137,7 @@ class Source:
                 continue
             found[name] = (FILE, status.st_ino, status.st_ctime_ns, status.st_size)
             if status.st_nlink > 1:
-                self.unannounced.add(folder)
+                self.unannounced.setdefault(status.st_ino, set()).add(folder)
         for name, text in listing.links.items():
             found[name] = (LINK, self._link_text(real, name, text)) if text else None
         for name in listing.folders:

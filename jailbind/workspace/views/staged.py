@@ -12,6 +12,9 @@ from jailbind.workspace.views.copy import Copy, Difference
 from jailbind.workspace.views.kept import Kept
 from jailbind.workspace.views.source import BLOB, DIR, FILE, LINK, MIRRORED, OWN, TEXT, Origin, Source
 
+# What mkdir gives a folder under the usual umasks.
+_USUAL_FOLDER_MODES = (0o755, 0o775)
+
 
 def _refusal(path: str, words: str) -> Refusal:
     return Refusal("path_not_allowed", f"the tool changed {printable(path)}, which {words}")
@@ -31,11 +34,17 @@ class Staging:
         self._caches: set[str] = set()
         self._room = LARGEST_CHANGE
 
-    def changes(self, differences: Iterable[Difference]) -> list[Change]:
+    def changes(self, modes: dict[str, int], differences: Iterable[Difference]) -> list[Change]:
+        """`modes` are those of the folders that have another."""
+        if "" in modes:
+            raise _refusal("the mode of the top folder", "is the workspace itself")
         try:
             for difference in differences:
                 self._take_in(difference)
             found = self._with_moves()
+            for path in modes.keys() - self._old.keys():
+                if self._copy.ledger.rows[path].origin[1] != MIRRORED:
+                    found.append(Change(path=path, before=FOLDER, folder=True, mode=modes[path]))
         except OSError as error:
             raise Refusal("path_not_allowed", f"what the tool changed cannot be read: {error.strerror}") from None
         for change in found:
@@ -91,7 +100,7 @@ class Staging:
         found += [Change(path=path, before=state) for path, state in before.items() if path not in new and state]
         # Folders on the way to a file need no change of their own, and those that held only by-products get none.
         implied = {folder for path in new for folder in parents(path)}
-        return [change for change in found if not (change.folder and change.before is None and change.path in implied)]
+        return [c for c in found if not (c.folder and c.before is None and c.mode is None and c.path in implied)]
 
     def _before(self, path: str, origin: Origin) -> State:
         """What the entry stood for as the tool started."""
@@ -130,8 +139,10 @@ class Staging:
         status, after = self._new[path], self._after(path)
         mode = status.st_mode & 0o777 if stat.S_ISREG(status.st_mode) else None
         if after == FOLDER:
-            if before != FOLDER:
-                yield Change(path=path, before=before, folder=True)
+            usual = (self._mode_before(path),) if before == FOLDER else _USUAL_FOLDER_MODES
+            mode = None if status.st_mode & 0o777 in usual else status.st_mode & 0o777
+            if before != FOLDER or mode is not None:
+                yield Change(path=path, before=before, folder=True, mode=mode)
         elif self._is_as_before(path, before, after, mode):
             return
         elif not is_file(after):

@@ -12,6 +12,8 @@ class View:
     # Whether `root` is a copy, and whether the tool may write in it.
     is_copy = False
     is_writable = False
+    # Within one tree, new content always has a later time than what was built from the old.
+    tree = "workspace"
     # The bytes that a copy takes before the tool has run.
     size = 0
     # The copy of a monorepo's top, if that lies above `root` and the tool has a private git folder there.
