@@ -152,6 +152,9 @@ class Running:
             now, then = planned.survey.facts, prepared.survey.facts
             if (now.hidden, now.protected) != (then.hidden, then.protected):
                 return "what is hidden or protected has changed"
+            # One branch's code must not write to another's cache.
+            if now.cache != then.cache:
+                return "another branch is checked out"
             # A copy is granted whole. In the workspace itself, a rule holds on to the file that had its name.
             plan = planned.plan(prepared.site)
             plan = plan._replace(rules=prepared.plan.rules) if prepared.view.is_copy else plan

@@ -235,6 +235,14 @@ def test_a_server_that_keeps_running_sees_edits_too(project, wrapped):
     assert (binder.dispatch("read", {"path": "note"}).stdout, act(binder).stdout) == ("new", pid)
 
 
+def test_a_server_that_keeps_running_does_not_take_its_cache_to_another_branch(project, wrapped):
+    project.git("init", "-qb", "main")
+    binder = project.binder(wrapped(profile=f"{COPY}\ncache = true", service="keep_running = true"))
+    pid = act(binder).stdout
+    project.git("checkout", "-qb", "stranger")
+    wait_until(lambda: act(binder).stdout != pid)
+
+
 def test_what_a_server_writes_goes_through_a_pin(project, wrapped):
     answers, pins = [False, True], []
     binder = project.binder(wrapped(WRITE, COPY), approver=lambda pin: pins.append(pin) or answers.pop(0))
