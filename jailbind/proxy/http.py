@@ -12,7 +12,7 @@ from http import HTTPStatus
 import h11
 
 from jailbind.proxy.injection import Fields, Injection
-from jailbind.proxy.masking import Mask
+from jailbind.proxy.masking import Mask, MaskAcrossLines
 from jailbind.proxy.rules import Target, parse_target
 from jailbind.proxy.wire import Flow, Peer
 
@@ -97,11 +97,13 @@ async def open_tunnel(upstream: Peer, target: Target, login: Fields) -> bytes:
 async def _inflated(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
     async for piece in pieces:
-        while data := inflater.decompress(piece, _MOST_INFLATED):
-            yield data
-            piece = inflater.unconsumed_tail
-        if inflater.unused_data:
-            raise zlib.error
+        while piece or not inflater.eof:
+            if inflater.eof:
+                inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # A gzip body may have several members.
+            if data := inflater.decompress(piece, _MOST_INFLATED):
+                yield data
+            if not ((piece := inflater.unused_data or inflater.unconsumed_tail) or data):
+                break
     if not inflater.eof:
         raise zlib.error
 
@@ -157,7 +159,7 @@ class Exchange:
         fields = [field for field in self._fields if field[0].lower() not in _DISGUISES]
         fields = injection.into(self._request.method.decode(), self._path, fields)
         self._fields = [*fields, (b"Accept-Encoding", b"identity")]
-        self._mask = Mask(injection.echoes)
+        self._mask = MaskAcrossLines(injection.echoes)
 
     async def decline(self, status: int, reason: str) -> None:
         if self.answered:

@@ -3,6 +3,7 @@
 import base64
 import binascii
 import re
+import unicodedata
 from collections.abc import Sequence
 from urllib.parse import unquote
 
@@ -17,15 +18,17 @@ Fields = list[tuple[bytes, bytes]]
 _CARRIES_A_TOKEN = re.compile(rb"authorization|.*(api-?key|token)").fullmatch
 # With these, many servers act on another method or path than the request line's.
 _OVERRIDES = re.compile(rb"x-(http-)?method(-override)?|x-(original|rewrite)-ur[il]").fullmatch
-_METHOD_IN_QUERY = re.compile(r"[?&;]_method=").search
+_METHOD_IN_QUERY = re.compile(r"(?i)[?&;][_. +]method=").search
 # What some server or other takes for a step up, or cannot be told from one without decoding again.
-_DEVIOUS = re.compile(r"(^|[/\\])\.\.[\s.]*([/\\;?#]|$)|%[0-9A-Fa-f]{2}|[\x00-\x1f]").search
+_DEVIOUS = re.compile(r"(^|[/\\])\.\.[\s.]*([/\\;?#]|$)|%([0-9A-Fa-f]{2}|[uU][0-9A-Fa-f]{4})|[\x00-\x1f\ufffd]").search
 
 
 def lies_under(path: str, prefix: str) -> bool:
     """By whole segments, and however the server decodes the path."""
     path = path.partition("?")[0]
-    return (path + "/").startswith(prefix.rstrip("/") + "/") and not _DEVIOUS(unquote(path))
+    # Some servers take an overlong or a full-width dot for a dot.
+    decoded = unicodedata.normalize("NFKC", unquote(path))
+    return (path + "/").startswith(prefix.rstrip("/") + "/") and not _DEVIOUS(decoded)
 
 
 def _check_limits(secret: Secret, method: str, path: str, fields: Fields) -> None:

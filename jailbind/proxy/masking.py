@@ -1,23 +1,41 @@
 """Replacing secrets in bytes that arrive in pieces. No I/O."""
 
 import binascii
+import html
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from urllib.parse import quote, quote_plus
 
 # A shorter text would be found where it is no secret.
 SHORTEST = 8
+# The end of a line, also as JSON writes it, and what may be the start of one.
+_BREAK = re.compile(rb"\r?\n|(?:\\r)?\\n")
+_IS_FRAGILE = re.compile(rb"^[rn]|[\\\r\n]").search
+_PART_OF_A_BREAK = re.compile(rb"(?:\r|\\r\\|\\r|\\)\Z")
+
+
+def _escaped(secret: bytes) -> Iterator[str]:
+    text = secret.decode(errors="replace")
+    in_json = json.dumps(text)[1:-1]
+    yield from (in_json, in_json.replace("/", "\\/"), html.escape(text))
+    # Go, .NET and Gson each write some of these as codes.
+    for coded in ("<>&", "<>&'+", "<>&'="):
+        for form in ("\\u%04x", "\\u%04X"):
+            yield in_json.translate({ord(character): form % ord(character) for character in coded})
+    for in_url in (quote(secret), quote(secret, safe=""), quote_plus(secret)):
+        yield from (in_url, re.sub("%..", lambda found: found[0].lower(), in_url))
 
 
 def spellings(secret: bytes) -> set[bytes]:
-    """The secret, and what it becomes in a URL, in JSON and anywhere in base64."""
-    in_json = json.dumps(secret.decode(errors="replace"))[1:-1].encode()
-    found = {in_json, in_json.replace(b"/", b"\\/"), quote(secret).encode(), quote_plus(secret).encode()}
+    """The secret, and what it becomes in a URL, JSON, HTML, hexadecimal, one case, and anywhere in base64."""
+    found = {*map(str.encode, _escaped(secret)), secret.lower(), secret.upper()}
+    found |= {secret.hex().encode(), secret.hex().upper().encode()}
     for offset, mixed in enumerate((0, 2, 3)):
         # The characters at either end also hold bits of the neighbouring bytes.
         encoded = binascii.b2a_base64(bytes(offset) + secret)[mixed : (offset + len(secret)) * 4 // 3]
-        found |= {encoded, encoded.replace(b"+", b"-").replace(b"/", b"_")}
+        found |= {encoded, encoded.replace(b"+", b"-").replace(b"/", b"_"), quote_plus(encoded).encode()}
+        found.add(encoded.replace(b"/", b"\\/"))
     return {secret} | {spelling for spelling in found if len(spelling) >= SHORTEST}
 
 
@@ -29,15 +47,24 @@ class Mask:
         self._secrets = sorted(replacements, key=len, reverse=True)
         self._held = b""
 
+    def _present(self, data: bytes) -> list[bytes]:
+        """Searching for each is many times faster than one pattern, and nearly all data holds none."""
+        return [secret for secret in self._secrets if secret in data]
+
+    def _pattern(self, secret: bytes) -> bytes:
+        return re.escape(secret)
+
+    def _unsure(self, data: bytes) -> int:
+        return max((begun(data, secret) for secret in self._secrets), default=0)
+
     def _replace(self, data: bytes, limit: int) -> tuple[bytes, bytes]:
         """The data with each secret replaced that starts before the limit, and what remains after both."""
         pieces: list[bytes] = []
         done = 0
-        # Searching for each is many times faster than one pattern, and nearly all data holds none.
-        if present := [secret for secret in self._secrets if secret in data]:
-            for found in re.finditer(b"|".join(map(re.escape, present)), data):
+        if present := self._present(data):
+            for found in re.finditer(b"|".join(b"(%s)" % self._pattern(secret) for secret in present), data):
                 if found.start() < limit:
-                    pieces += data[done : found.start()], self._replacements[found[0]]
+                    pieces += data[done : found.start()], self._replacements[present[(found.lastindex or 1) - 1]]
                     done = found.end()
         end = max(done, limit)
         return b"".join([*pieces, data[done:end]]), data[end:]
@@ -47,13 +74,39 @@ class Mask:
 
     def feed(self, data: bytes) -> bytes:
         data = self._held + data
-        unsure = max((begun(data, secret) for secret in self._secrets), default=0)
-        safe, self._held = self._replace(data, len(data) - unsure)
+        safe, self._held = self._replace(data, len(data) - self._unsure(data))
         return safe
 
     def flush(self) -> bytes:
         held, self._held = self._held, b""
         return self.whole(held)
+
+
+class MaskAcrossLines(Mask):
+    """Also finds a secret that goes on in the next line, as it does in base64 of a fixed width."""
+
+    def _present(self, data: bytes) -> list[bytes]:
+        joined = _joined(data)
+        # Joining can also take away a secret's own backslash, or its first letter after one.
+        return [secret for secret in self._secrets if secret in joined or (_IS_FRAGILE(secret) and secret in data)]
+
+    def _pattern(self, secret: bytes) -> bytes:
+        return (b"(?:%s)?" % _BREAK.pattern).join(re.escape(bytes([byte])) for byte in secret)
+
+    def _unsure(self, data: bytes) -> int:
+        unsure, tail = super()._unsure(data), data[-5 * len(self._secrets[0]) :]
+        whole = _PART_OF_A_BREAK.sub(b"", tail)
+        joined = _joined(whole)
+        for secret in self._secrets:
+            start = secret[: begun(joined, secret)]
+            if start and (found := re.search(b"%s(?:%s)?\\Z" % (self._pattern(start), _BREAK.pattern), whole)):
+                unsure = max(unsure, len(tail) - found.start())
+        return unsure
+
+
+def _joined(data: bytes) -> bytes:
+    data = data.replace(b"\r", b"").replace(b"\n", b"")
+    return data.replace(b"\\r", b"").replace(b"\\n", b"") if b"\\" in data else data
 
 
 def begun(data: bytes, secret: bytes) -> int:

@@ -374,8 +374,14 @@ def test_another_host_gets_the_placeholder(stack):
         (b"Content-Encoding: gzip\r\n", gzip.compress(b"<" + VALUE + b">")),
         (b"", b"<real%2Fvalue%2B0123456789>"),
         (b"", b"<real\\/value+0123456789>"),
+        (b"Content-Encoding: gzip\r\n", gzip.compress(b"<" + VALUE[:9]) + gzip.compress(VALUE[9:] + b">")),
+        (b"", b"<real%2fvalue%2b0123456789>"),
+        (b"", b"<real/value\\u002B0123456789>"),
+        (b"", b"<%s>" % VALUE.hex().encode()),
+        (b"", b"<%s>" % VALUE.upper()),
+        (b"", b"<%s\r\n%s>" % (base64.b64encode(VALUE[:9]), base64.b64encode(VALUE[9:]))),
     ],
-    ids=["whole", "byte by byte", "compressed", "in a URL", "in JSON"],
+    ids="whole bytewise gzip URL JSON gzip-members lower-URL coded-JSON hex capitals base64-lines".split(),
 )
 def test_an_echo_in_a_body_becomes_the_placeholder_even_without_a_credential_in_the_request(stack, fields, body):
     rig = with_a_credential(stack)
@@ -411,7 +417,11 @@ def test_a_reply_that_cannot_be_searched_is_not_passed_on(stack):
         ("GET http://SITE/repos/me/%252e%252e/other", ""),
         ("GET http://SITE/repos/me/..;/other", ""),
         ("GET http://SITE/repos/me/..%5cother", ""),
+        ("GET http://SITE/repos/me/%c0%ae%c0%ae/other", ""),
+        ("GET http://SITE/repos/me/%ef%bc%8e%ef%bc%8e/other", ""),
+        ("GET http://SITE/repos/me/%u002e%u002e/other", ""),
         ("GET http://SITE/repos/me?_method=DELETE", ""),
+        ("GET http://SITE/repos/me?_METHOD=DELETE", ""),
         ("GET http://SITE/repos/me", "X-HTTP-Method-Override: DELETE\r\n"),
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jailbind.proxy.masking import Mask, spellings
+from jailbind.proxy.masking import Mask, MaskAcrossLines, spellings
 from jailbind.proxy.routes import Refused, Router
 from jailbind.proxy.rules import Rules, is_public, parse_target
 from jailbind.proxy.upstream import bypasses, parse_upstream
@@ -146,6 +146,19 @@ def test_a_stream_is_held_back_only_where_a_secret_may_have_begun():
         b"second",
         b"#",
     ]
+
+
+@given(
+    st.binary(max_size=60),
+    st.binary(min_size=12, max_size=90),
+    st.sampled_from([b"\n", b"\r\n", b"\\n", b"\\r\\n"]),
+    st.integers(1, 40),
+)
+def test_a_secret_is_masked_in_lines_of_base64_however_they_are_cut(before, secret, line_end, size):
+    mask = MaskAcrossLines(dict.fromkeys(spellings(secret), b"#"))
+    data = base64.encodebytes(before + secret + b"end").replace(b"\n", line_end)
+    streamed = b"".join(mask.feed(data[at : at + size]) for at in range(0, len(data), size)) + mask.flush()
+    assert b"#" in streamed and streamed == mask.whole(data)
 
 
 @given(st.binary(max_size=5), st.binary(min_size=12, max_size=20), st.binary(max_size=5))
