@@ -1,10 +1,13 @@
 """`jailbind wrap`, and what `table` says of services and credentials."""
 
 import json
+import os
 import tomllib
 
+import pytest
+
 from jailbind.policy.load import load_text
-from jailbind.services import schemas, wrapping
+from jailbind.services import launchers, schemas, wrapping
 from jailbind.services.schemas import Listed
 
 COMMAND = ["--", "python", "-S", "server.py"]
@@ -30,6 +33,48 @@ def test_wrap_shows_why_a_server_does_not_start(project):
     done = project.cli("wrap", "s", "--profile", "process", "--", "sh", "-c", "echo no config >&2; exit 4")
     assert (done.returncode, done.stdout) == (125, "")
     assert "exited with status 4" in done.stderr and "no config" in done.stderr
+
+
+def test_wrap_says_how_to_install_what_a_launcher_would_download_and_then_uses_that(project, wrapped, monkeypatch):
+    folder = project.root.parent / "installed/bin"
+    folder.mkdir(parents=True)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+    def install(name, script):
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+
+    install("uvx", "exit 1")
+    command = "wrap", "s", "--", "uvx", "-q", "demo-mcp", "server.py"
+    done = project.cli(*command)
+    assert (done.returncode, done.stdout, "  uv tool install demo-mcp\n" in done.stderr) == (125, "", True)
+    install("demo-mcp", 'exec python -S "$1"')
+    done = project.cli(*command)
+    service = {"argv": ["demo-mcp", "server.py"], "profile": "python", "protocol": "mcp"}
+    assert tomllib.loads(done.stdout)["services"]["s"] == service, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "found"),
+    [
+        ("npx -y @demo/server .", ["demo-mcp", "."]),
+        ("npx --yes @demo/server@latest -y", ["demo-mcp", "-y"]),
+        ("pnpm dlx @demo/server@1.2.3", ["demo-mcp"]),
+        ("npx --package=@demo/server demo-mcp a", ["demo-mcp", "a"]),
+        ("npx -p @demo/server other", None),
+        ("npx @demo/server@2.0.0", None),
+        ("npx demo-mcp", None),
+        ("uvx demo-mcp==1.2.3", None),
+    ],
+)
+def test_only_the_package_and_version_that_a_launcher_names_stand_in_for_it(tmp_path, monkeypatch, command, found):
+    (package := tmp_path / "lib/node_modules/@demo/server").mkdir(parents=True)
+    (package / "package.json").write_text('{"version": "1.2.3"}')
+    (package / "index.js").touch(0o755)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/demo-mcp").symlink_to(package / "index.js")
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    assert launchers.installed(launchers.launched(command.split()), str(tmp_path / "work")) == found
 
 
 def test_any_schema_gives_a_policy_that_loads_and_fits():
