@@ -17,8 +17,10 @@ from jailbind.planning.prepared import PreparedCall
 from jailbind.policy.model import Tool
 from jailbind.protocol import Observation, Output
 from jailbind.services import schemas
+from jailbind.services.interrupted import Interrupted
 from jailbind.services.running import Running, ending
 from jailbind.services.since import since
+from jailbind.services.watching import cancelled_after
 
 # After a longer pause, what a server was denied meanwhile is set aside first, as no part of the next call.
 _PAUSE_SECONDS = 0.01
@@ -26,9 +28,13 @@ _NAMES_A_PATH = re.compile(r"(?i)(path|dir|directory|folder|file|filename|root|r
 _NOTHING = Output(b"", b"", 0, hashlib.sha256().hexdigest())
 
 
-class _Call:
-    def __init__(self, prepared: PreparedCall) -> None:
+class UsingCall:
+    """A jailed program that may connect to services."""
+
+    def __init__(self, prepared: PreparedCall, used: Sequence[Running]) -> None:
+        """`used` are the services that it connects to, and those that they connect to in turn."""
         self._prepared = prepared
+        self._used = used
         self._held = contextlib.ExitStack()
         self.notes: tuple[str, ...] = ()
 
@@ -39,6 +45,22 @@ class _Call:
         """`held` is let go when the call is closed."""
         self._held, self.notes = held, (*self._prepared.notes, *notes)
 
+    def _run(self, on_output: OnOutput | None, cancel: Cancel | None) -> Observation:
+        return self._prepared.run(on_output, cancel)
+
+    def run(self, on_output: OnOutput | None = None, cancel: Cancel | None = None) -> Observation:
+        if not self._used:
+            return self._run(on_output, cancel)
+        with cancelled_after(lambda: any(running.has_died() for running in self._used), cancel) as own:
+            seen = self._run(on_output, own)
+        for running in () if cancel and cancel.cancelled else self._used:
+            if running.observe().outcome != "running":
+                # Whatever the tool made of it, its result is not one of the code under test.
+                detail = f"the service {running.service.name} {ending(running.end())} during the call"
+                self.notes += (detail,)
+                seen = seen._replace(outcome="lost", detail=detail)
+        return seen
+
     def close(self) -> None:
         self._held.close()
 
@@ -47,24 +69,6 @@ class _Call:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-class UsingCall(_Call):
-    """A jailed program that may connect to services."""
-
-    def __init__(self, prepared: PreparedCall, used: Sequence[Running]) -> None:
-        super().__init__(prepared)
-        self._used = used
-
-    def run(self, on_output: OnOutput | None = None, cancel: Cancel | None = None) -> Observation:
-        seen = self._prepared.run(on_output, cancel)
-        for running in self._used:
-            if running.observe().outcome != "running" and seen.outcome != "cancelled":
-                # Whatever the tool made of it, its result is not one of the code under test.
-                detail = f"the service {running.service.name} {ending(running.end())} during the call"
-                self.notes += (detail,)
-                seen = seen._replace(outcome="lost", detail=detail)
-        return seen
 
 
 def _output(data: bytes, keep: int) -> Output:
@@ -80,20 +84,27 @@ def _filled(value: Any, root: str) -> Any:
     return [_filled(inner, root) for inner in value] if isinstance(value, list) else value
 
 
-class ServerCall(_Call):
+class ServerCall(UsingCall):
     """One tool of an MCP server that is already running in its jail."""
 
     def __init__(
-        self, tool: Tool, spec: JailSpec, running: Running, earlier: dict[str, str], cancel: Cancel | None
+        self,
+        tool: Tool,
+        spec: JailSpec,
+        running: Running,
+        used: Sequence[Running],
+        earlier: dict[str, str],
+        cancel: Cancel | None,
     ) -> None:
         """`earlier` has the digests of the schemas that this binder has seen. Raises Refusal."""
         assert tool.remote and running.client
-        super().__init__(running.prepared)
+        super().__init__(running.prepared, used)
         self._tool, self._remote, self._running, self._client = tool, tool.remote, running, running.client
         self.spec = spec._replace(service=running.service.name, service_call=tool.remote.name)
         self._began: float | None = None
         self._before = running.seen
-        if self._client.pipes.tools_changed:
+        # Not every server announces a change. Asking before each of many quick reads would double their time.
+        if self._client.pipes.tools_changed or tool.mutating or time.monotonic() > running.next_listing:
             running.list_tools(time.monotonic() + running.service.start_timeout, cancel)
         if running.checked.get(tool.id) is not running.listing:
             if schemas.differences(tool, running.listing, earlier.get(tool.remote.name)):
@@ -118,9 +129,7 @@ class ServerCall(_Call):
         fixed: dict[str, Any] = _filled(json.loads(self._remote.fixed), self._prepared.site.root)
         return given | fixed
 
-    def run(self, on_output: OnOutput | None = None, cancel: Cancel | None = None) -> Observation:
-        from jailbind.services.stdio import Interrupted
-
+    def _run(self, on_output: OnOutput | None, cancel: Cancel | None) -> Observation:
         running, tool, garbled = self._running, self._tool, self._client.pipes.garbled_lines
         if cancel and cancel.cancelled:
             return Observation("cancelled")
@@ -137,10 +146,11 @@ class ServerCall(_Call):
             return self._interrupted(stop.outcome, stop.why)
         text = reply.text.replace(self._prepared.site.root, self._prepared.survey.workspace.root)
         if reply.is_error:
+            running.next_listing = 0  # The cause may be that the tool has changed.
             # Servers name the tool in their errors, and the model knows it only by its intent.
-            text = re.sub(
-                rf"(?i:(?<=\btool )|(?<=\btool: )|(?<=\btool ['\"])){re.escape(self._remote.name)}\b", tool.intent, text
-            )
+            name = re.escape(self._remote.name)
+            naming = rf"((?i:\btool(?: name)?):? ['\"`]?){name}\b|\b{name}(?=Arguments\b)"
+            text = re.sub(naming, lambda found: (found[1] or "") + tool.intent, text)
         self.notes += reply.notes
         stdout = _output(text.encode(errors="replace"), tool.profile.limits.output_kb << 10)
         seen = self._during(running.observe(), outcome="exited", exit_code=int(reply.is_error), stdout=stdout)

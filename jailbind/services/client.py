@@ -9,8 +9,9 @@ from mcp.client.session import ClientSession
 from mcp.shared.exceptions import MCPError
 
 from jailbind.jail.handle import Cancel
+from jailbind.services.interrupted import Interrupted
 from jailbind.services.schemas import Listed
-from jailbind.services.stdio import Interrupted, Pipes
+from jailbind.services.stdio import Pipes
 
 T = TypeVar("T")
 

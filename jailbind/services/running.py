@@ -16,13 +16,17 @@ from jailbind.planning.jails import Jails
 from jailbind.policy.model import Service
 from jailbind.protocol import Door, Observation
 from jailbind.receipts.recorder import Called, Recorder, Settled, changes_since
+from jailbind.services.interrupted import Interrupted
+from jailbind.services.watching import Watcher
 
 if TYPE_CHECKING:
     from jailbind.services.client import Client
     from jailbind.services.schemas import Listed
 
-NEEDS_MCP = "an MCP server needs the mcp package; run `pip install mcp`"
+NEEDS_MCP = "an MCP server needs the mcp extra; install jailbind again with [mcp]"
 _SURVEY_SECONDS = 1
+_LISTING_SECONDS = 2
+_WATCH_SECONDS = 0.25
 _CALLS_TO_A_REFRESH = 32
 _POLL_SECONDS = 0.005
 # For a server whose input has ended to save what it holds, and for one whose output has ended to be seen to exit.
@@ -61,6 +65,9 @@ class Running:
         self.doors: Sequence[Door] = ()
         self.client: Client | None = None
         self.listing: Mapping[str, Listed] = {}
+        # When to ask for its tools again, though it has announced no change.
+        self.next_listing = 0.0
+        self._watcher: Watcher | None = None
         # What had been seen of it, and when.
         self.seen, self.seen_at = Observation("running"), 0.0
         # Whether its last call was to change files, so that the next change to its view is probably that one.
@@ -109,13 +116,18 @@ class Running:
         if self.client:
             self.client.pipes.handed_over()
         prepared.handle.go()
+        if self.client:
+            self._watcher = Watcher(_WATCH_SECONDS, self._end_if_stuck)
+
+    def _end_if_stuck(self) -> None:
+        if self.client and self.client.pipes.is_stuck():
+            self.prepared.handle.abort()
 
     def list_tools(self, deadline: float, cancel: Cancel | None) -> None:
-        from jailbind.services.stdio import Interrupted
-
         assert self.client
         try:
             self.listing = self.client.list_tools(deadline, cancel)
+            self.next_listing = time.monotonic() + _LISTING_SECONDS
         except Interrupted as stop:
             why = stop.why or (ending(self.end()) if stop.outcome == "lost" else "did not list its tools in time")
             raise self._not_ready(why) from None
@@ -199,6 +211,8 @@ class Running:
                     ):
                         time.sleep(_POLL_SECONDS)
             finally:
+                if self._watcher:
+                    self._watcher.stop()
                 self.seen = prepared.abort()
                 if self._record:
                     changed = None if self._before is None else changes_since(self._before, prepared)[0]

@@ -6,7 +6,9 @@ nothing but itself.
 
 import collections
 import contextlib
+import json
 import os
+import re
 import select
 import threading
 import time
@@ -18,6 +20,7 @@ import pydantic_core
 from mcp.shared.exceptions import MCPError
 
 from jailbind.jail.handle import Cancel
+from jailbind.services.interrupted import Interrupted
 
 LONGEST_MESSAGE = 64 << 20
 _READ_BYTES = 1 << 16
@@ -25,14 +28,22 @@ _MOST_UNANSWERED = 100
 _CANCEL_MS = 20
 # After so many lines with no answer among them, reading slows down, and leaves the agent's other threads their turn.
 _FLOOD_LINES, _FLOOD_PAUSE = 10_000, 0.02
+_CATCH_UP_SECONDS = 2
+_LOOKS_TO_BE_STUCK = 3
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]").search
 
 
-class Interrupted(Exception):
-    """No answer came. `outcome` is "timeout", "cancelled" or "lost", and `why` follows "the server"."""
-
-    def __init__(self, outcome: str, why: str | None = None) -> None:
-        self.outcome = outcome
-        self.why = why
+def _parsed(line: bytes) -> Any:
+    """The line's JSON object, or None."""
+    if line.lstrip()[:1] != b"{":
+        return None
+    try:
+        if _SURROGATE(text := line.decode(errors="replace")):
+            # JavaScript writes half of a pair when it cuts a text short, and no later step can hold one.
+            text = re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(json.loads(text), ensure_ascii=False))
+        return pydantic_core.from_json(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 class Pipes:
@@ -55,6 +66,17 @@ class Pipes:
         self.closed = False
         self.garbled_lines = 0
         self.tools_changed = False
+        self._looks_without_progress = 0
+
+    def is_stuck(self) -> bool:
+        """For another thread to ask now and then. Only the server's end frees the thread that is stuck.
+
+        A server that splices between one of its pipes and a quiet socket holds the pipe's lock. Reading, writing and
+        closing all wait for that, even where they are told not to block.
+        """
+        is_due = self.closed or time.monotonic() > self.deadline or (self.cancel and self.cancel.cancelled)
+        self._looks_without_progress = self._looks_without_progress + 1 if is_due and self._in_use.locked() else 0
+        return self._looks_without_progress >= _LOOKS_TO_BE_STUCK
 
     def handed_over(self) -> None:
         """The server has its output, whose end now shows that it has gone."""
@@ -73,6 +95,7 @@ class Pipes:
             self._poller.register(self._to_server, select.POLLOUT)
 
     def _pump(self, milliseconds: float) -> None:
+        self._looks_without_progress = 0
         for fd, _ in self._poller.poll(milliseconds):
             if fd == self._to_server:
                 self._poller.unregister(fd)
@@ -90,10 +113,7 @@ class Pipes:
 
     def _take(self, line: bytes) -> dict[str, Any] | None:
         """Deal with a line, and return it if it is an answer."""
-        try:
-            fields = pydantic_core.from_json(line.decode(errors="replace")) if line.lstrip()[:1] == b"{" else None
-        except ValueError:
-            fields = None
+        fields = _parsed(line)
         if not fields or "jsonrpc" not in fields:
             # Many servers print a banner or a log line among their messages.
             self.garbled_lines += bool(line.strip())
@@ -116,6 +136,7 @@ class Pipes:
 
     def catch_up(self) -> None:
         """Take in what the server has said since the last call, as far as one read goes."""
+        self.deadline, self.cancel = time.monotonic() + _CATCH_UP_SECONDS, None
         with self._in_use, contextlib.suppress(Interrupted):  # The next request meets it again.
             if not self.closed:
                 self._pump(0)

@@ -68,10 +68,9 @@ class _Slot:
                 self._changed.wait(_CANCEL_SECONDS)
             running = self._restart(why, request) if why or not self.running else self.running
             if to_call:
-                running.catch_up(request.called.mutating)
-            request.check_draft(
-                running.prepared.view.draft_digest if not self.service.keep_running or to_call else None
-            )
+                self._catch_up(running, request)
+            elif not self.service.keep_running:
+                request.check_draft(running.prepared.view.draft_digest)
             self._users += 1
             self._has_caller |= to_call
         try:
@@ -81,6 +80,18 @@ class _Slot:
                 self._users -= 1
                 self._has_caller &= not to_call
                 self._changed.notify_all()
+
+    def _catch_up(self, running: Running, request: _Request) -> None:
+        """A running server sees its copy at all times, so content that no person has pinned must not get there."""
+        if request.draft and (draft := running.prepared.survey.workspace.draft):
+            request.check_draft(draft.digest)
+        running.catch_up(request.called.mutating)
+        try:
+            request.check_draft(running.prepared.view.draft_digest)
+        except Refusal:
+            running.was_interrupted = True
+            running.end(grace=False)
+            raise
 
     def _is_alive(self) -> bool:
         return bool(self.running and not self.running.has_died())
@@ -162,18 +173,21 @@ class Services:
         def prepare(spec: JailSpec) -> PreparedCall:
             called = Called(tool.id, tool.mutating, self._policy.sha256)
             request = _Request(called, recorder, cancel, spec.admitted_draft if tool.leads_out else None)
-            call: ServerCall | UsingCall
+            call: UsingCall
             try:
                 with contextlib.ExitStack() as stack:
                     if remote := tool.remote:
                         self._hold((remote.service,), remote.service, request, stack)
-                        slot = self._slots[remote.service]
-                        call = ServerCall(tool, spec, request.held[remote.service], slot.schemas, cancel)
+                        slot, server = self._slots[remote.service], request.held.pop(remote.service)
+                        call = ServerCall(tool, spec, server, [*request.held.values()], slot.schemas, cancel)
                     else:
                         self._hold(tool.uses, None, request, stack)
                         used = [request.held[name] for name in tool.uses]
                         doors = tuple(door for running in used for door in running.observe().listening)
-                        call = UsingCall(stack.enter_context(self._jails.prepare(spec._replace(uses=doors))), used)
+                        call = UsingCall(
+                            stack.enter_context(self._jails.prepare(spec._replace(uses=doors))),
+                            [*request.held.values()],
+                        )
                     call.take(stack.pop_all(), request.notes)
             except OSError as error:
                 raise JailUnavailable(f"the service's jail could not be built: {error.strerror}") from error

@@ -5,6 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from support import wait_until
+
+from jailbind.jail.handle import Cancel
 
 COUNTER = """
     import os, socket, sys, time
@@ -22,7 +25,7 @@ CLIENT = """
     import socket, sys, time
     with socket.create_connection(("localhost", int(sys.argv[1]))) as server:
         server.sendall(sys.argv[2].encode())
-        print(server.recv(1000).partition(b"\\r\\n\\r\\n")[2].decode() or time.sleep(0.3))
+        print(server.recv(1000).partition(b"\\r\\n\\r\\n")[2].decode() or time.sleep(600))
 """
 
 
@@ -115,7 +118,7 @@ uses = ["db"]
 def test_a_service_that_dies_fails_the_call_and_is_there_for_the_next(project, policy):
     binder = project.binder(policy())
     result = binder.dispatch("ask", {"say": "die"})
-    assert (result.ok, result.exit_code) == (False, 0)
+    assert (result.ok, result.outcome, result.receipt["wall_ms"] < 20_000) == (False, "lost", True)
     assert "the service db exited with status 3 during the call" in result.for_model()
     assert ask(binder)[1] == "1"
 
@@ -151,6 +154,24 @@ def test_a_draft_needs_a_pin_to_use_a_service_that_can_reach_out(project, policy
     assert binder.dispatch("ask").error == "approval_required"
     assert ask(binder, approver=lambda pin: not pins.append(pin))[0] == "two"
     assert any("port 1" in line for line in pins[0].reach)
+
+
+def test_a_call_that_uses_a_service_can_be_cancelled(project, policy):
+    binder, cancel = project.binder(policy()), Cancel()
+    project.write("client.py", "import time; print('up', flush=True); time.sleep(600)")
+    assert binder.dispatch("ask", on_output=lambda *_: cancel.cancel(), cancel=cancel).outcome == "cancelled"
+
+
+def test_a_wrapped_call_fails_when_the_service_that_its_server_uses_dies(project, policy, wrapped):
+    text = wrapped(policy().replace("id = 3", "id = 4"), service='uses = ["db"]').replace("timeout = 2", "")
+    binder = project.binder(text)
+    database = psutil.Process(int(ask(binder)[2]))
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(binder.dispatch, "act", {"how": "hang"})
+        wait_until(lambda: project.receipts()[-1]["intent"] == "act")
+        database.kill()
+        result = call.result()
+    assert (result.outcome, result.detail) == ("lost", "the service db was killed by signal 9 during the call")
 
 
 def test_an_mcp_server_can_use_a_service(project, policy, wrapped, host_listener):

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -112,6 +113,7 @@ def test_output_is_bounded_masked_and_text(project, wrapped, monkeypatch, caplog
     [
         ("exit 0", "lost", "exited with status 0"),
         ("hang", "timeout", "ran out of time"),
+        ("lock", "timeout", "ran out of time"),
         ("flood x", "lost", "more than 64 MB"),
         ("flood garbageNEWLINE", "timeout", "that are not MCP"),
         ('flood {"jsonrpc":"2.0","id":1,"method":"ping"}NEWLINE', "lost", "without reading the answers"),
@@ -126,6 +128,27 @@ def test_a_server_that_fails_fails_that_call_alone(project, wrapped, how, outcom
     assert is_gone(before)
     after = act(binder)
     assert after.ok and "was started again" in after.for_model()
+
+
+def test_half_a_surrogate_pair_and_a_flood_of_log_lines_spoil_no_answer(project, wrapped):
+    binder = project.binder(wrapped().replace("timeout = 2", ""))
+    assert act(binder, "surrogate").stdout == "half \ufffd of a pair"
+    assert binder.dispatch("echo", {"text": "\U0001f600 \\ud83d"}).stdout == "\U0001f600 \\ud83d"
+    assert act(binder, "shout").stdout == act(binder).stdout
+
+
+def test_a_servers_children_go_with_the_binder(project, wrapped):
+    with project.binder(wrapped()) as binder:
+        assert not is_gone(child := act(binder, "detach").stdout)
+    assert is_gone(child)
+
+
+def test_a_tool_that_is_renamed_in_silence_is_soon_refused_and_never_named(project, wrapped):
+    binder = project.binder(wrapped())
+    assert act(binder, "rename").ok
+    first, second = (binder.dispatch("echo", {"text": "a"}) for _ in range(2))
+    assert (first.ok, second.error) == (False, "service_unavailable")
+    assert "their_" not in first.for_model() + second.for_model()
 
 
 def test_a_server_is_started_again_only_so_often(project, wrapped):
@@ -290,6 +313,15 @@ def test_a_server_that_can_reach_out_runs_no_draft_without_a_pin(project, wrappe
     starts = sum(line["event"] == "started" and line["intent"] is None for line in project.receipts())
     assert act(binder, approver=edit_meanwhile).error == "approval_required"
     assert sum(line["event"] == "started" and line["intent"] is None for line in project.receipts()) == starts
+
+
+def test_a_server_that_keeps_running_never_gets_a_draft_that_changed_after_its_pin(project, wrapped):
+    writer = '[tools.put]\nid = 2\nbuiltin = "write"'
+    binder = project.binder(wrapped(writer, "ports = [1]", "keep_running = true"), draft="d")
+    server = psutil.Process(int(act(binder).stdout))
+    assert binder.dispatch("put", {"path": "a", "content": "1"}).ok
+    result = act(binder, approver=lambda _: binder.dispatch("put", {"path": "unpinned", "content": "2"}).ok)
+    assert result.error == "approval_required" and "unpinned" not in os.listdir(server.cwd())
 
 
 def test_a_server_in_a_copy_takes_and_gives_the_workspaces_own_paths(project, wrapped):
