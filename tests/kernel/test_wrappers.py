@@ -19,7 +19,7 @@ def test_landlock_offers_what_its_abi_number_says():
 
 def test_listeners_are_found_by_port_with_their_cookies():
     with socket.create_server(("127.0.0.2", 0)) as server:
-        port, expected = server.getsockname()[1], (bytes([127, 0, 0, 2]), sockdiag.cookie(server))
+        port, expected = server.getsockname()[1], (bytes([127, 0, 0, 2]), sockdiag.cookie(server), 0)
         assert expected in sockdiag.listeners(port)
     assert expected not in sockdiag.listeners(port)
 

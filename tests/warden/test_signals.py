@@ -122,10 +122,12 @@ def test_a_signal_fails_a_wait_only_if_it_is_handled(project, wait, handled):
         if {handled}:
             signal.signal(signal.SIGWINCH, lambda *_: None)
         if not os.fork():
-            while open(f"/proc/{{os.getppid()}}/stat").read().split()[2] != "S":
+            for _ in range(5):  # One look is not enough: the parent can show as asleep before it waits.
                 time.sleep(0.01)
+                while open(f"/proc/{{os.getppid()}}/stat").read().split()[2] != "S":
+                    time.sleep(0.01)
             os.kill(os.getppid(), signal.SIGWINCH)
-            time.sleep(0.1)
+            time.sleep(0.2)
             os._exit(far.send(b"x"))
         print(libc.{wait})
         os.wait()
