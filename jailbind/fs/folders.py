@@ -71,6 +71,24 @@ def remove_entry(name: str, parent: int) -> None:
         remove(name, parent)
 
 
+def empty(path: str, but: str = "") -> None:
+    """Leave a folder as if it were new, and remove anything else that has its name."""
+    try:
+        fd = _enter(path, None)
+    except FileNotFoundError:
+        return
+    except NotADirectoryError:
+        os.unlink(path)
+        return
+    try:
+        os.fchmod(fd, 0o700)
+        strip_attributes(fd)
+        for name in set(os.listdir(fd)) - {but}:
+            remove_entry(name, fd)
+    finally:
+        os.close(fd)
+
+
 def remove(path: str | bytes, parent: int | None = None) -> int:
     """Remove a folder, and return the bytes that it held. Raises OSError if a process is moving things in it.
 

@@ -253,3 +253,23 @@ def test_a_committed_link_out_of_the_workspace_is_no_change_to_git(project):
         project.git(*words)
     binder = project.binder(f'{POLICY}read = ["{project.outside}"]')
     assert run(binder, "sh", "-c", "git status --short; cat link") == "beside"
+
+
+@pytest.mark.parametrize("folder", ["", "lib/own"])
+def test_nothing_done_to_the_private_git_folder_reaches_another_call(project, folder):
+    top, project.root = project.root, project.root / folder
+    project.write("file")
+    for words in (["init", "-q", top], ["add", "."], ["commit", "-qm", "first"]):
+        project.git(*words)
+    plain, drafted = project.binder(POLICY), project.binder(POLICY, draft="fix")
+    start = 'cd "$(git rev-parse --git-dir)"; '
+    attributes = f"{PYTHON} -Sc \"import os; print(os.listxattr('.'), os.listxattr('HEAD'))\""
+    describe = f"{start} git tag; find . -printf '%m %n %p\\n' | sort; {attributes}"
+    clean = run(plain, "sh", "-ec", describe)
+    for script in (
+        "git rev-parse HEAD >refs/tags/v9.partial",
+        "chmod 777 . refs; ln HEAD refs/other",
+        f"{PYTHON} -Sc \"import os; [os.setxattr(path, 'user.note', b'X') for path in ('.', 'HEAD')]\"",
+    ):
+        run(drafted, "sh", "-ec", start + script)
+        assert run(plain, "sh", "-ec", describe) == clean, script

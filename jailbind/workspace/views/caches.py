@@ -71,8 +71,8 @@ class Lease:
             if name not in known
         ):
             # The folder itself stays, since a waiting process may hold a grant on it.
-            _empty(f"{self.folder}/cache")
-            _empty(self.folder, but="cache")
+            folders.empty(f"{self.folder}/cache")
+            folders.empty(self.folder, but="cache")
         replace_file(record, listed)
 
     def build_from(self, tree: str) -> None:
@@ -94,15 +94,6 @@ class Lease:
             os.utime(self._fd)
         fcntl.flock(self._fd, fcntl.LOCK_UN)
         os.close(self._fd)
-
-
-def _empty(folder: str, but: str = "") -> None:
-    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        for name in set(os.listdir(fd)) - {but}:
-            folders.remove_entry(name, fd)
-    finally:
-        os.close(fd)
 
 
 def _was_written_by(path: str, moment: float) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from jailbind.errors import JailUnavailable
+from jailbind.fs import folders
 from jailbind.fs.change import is_file
 from jailbind.fs.files import read_small
 from jailbind.fs.paths import beneath
@@ -121,7 +122,7 @@ class CopyView(View):
         store = wanted.cache and f"{wanted.cache}/kept-{os.path.basename(slot.folder)}"
         self._kept = Kept(store, *wanted.keep) if wanted.keep else Kept(None, lambda *_: False, False)
         slot.check(hold)
-        self._update()
+        self._update(is_new=True)
         slot.lend(hold, self.is_writable)
         self._kept.restore(slot.copy)
         self._since = time.time_ns() if self._kept.restored else 0
@@ -150,7 +151,7 @@ class CopyView(View):
             changed,
         )
 
-    def _update(self) -> None:
+    def _update(self, is_new: bool = False) -> None:
         workspace, wanted, slot = self._workspace, self._wanted, self._slot
         self._repository = repository = None if wanted.draft_only else repositories.find(workspace.root)
         while True:
@@ -171,6 +172,9 @@ class CopyView(View):
             links = ancestors.links_for(workspace.root, wanted.granted)
             above = repository.top if repository and repository.prefix else None
             ancestors.mirror(slot.top, workspace.root, links, above, source.hidden)
+        if repository and is_new and self.is_writable:
+            # No ledger covers it, so nothing that an earlier call had there is kept.
+            folders.empty(f"{slot.top}{repository.top}/.git")
         if repository and wanted.with_git:
             from jailbind.workspace.git import private
 
