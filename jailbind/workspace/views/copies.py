@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -125,9 +124,9 @@ class CopyView(View):
         self._update(is_new=True)
         slot.lend(hold, self.is_writable)
         self._kept.restore(slot.copy)
-        self._since = time.time_ns() if self._kept.restored else 0
+        self._since = hold.present() if self._kept.restored else 0
         if self._kept.restored:
-            making.settle(self._since)
+            making.settle(self._since, hold.present)
         hold.share()
         self._wanted = wanted._replace(surveyed=None)
 

@@ -6,7 +6,7 @@ import fcntl
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from jailbind.workspace.drafts.overlay import join, parents
 from jailbind.workspace.views.source import BLOB, DIR, FILE, LINK, SEALED, TEXT, Origin, Source
@@ -24,12 +24,19 @@ class BlobGone(Exception):
     """The draft has changed since its list was read."""
 
 
-def settle(ctime: int) -> None:
-    """Wait until any further change to a file would give it a later ctime than this one."""
+def _coarse_time() -> int:
+    return time.clock_gettime_ns(_COARSE_CLOCK)
+
+
+def settle(ctime: int, clock: Callable[[], int] = _coarse_time) -> None:
+    """Wait until any further change to a file would give it a later ctime than this one.
+
+    Since Linux 6.13, a file system's own `clock` can be past it without waiting for the kernel's next tick.
+    """
     later = ctime + (1 if ctime % SECOND else SECOND)
     # A time that is far ahead comes from another machine's clock.
-    while 0 < (wait := later - time.clock_gettime_ns(_COARSE_CLOCK)) <= SECOND + SECOND // 10:
-        time.sleep(max(wait / SECOND, 0.0005))
+    while 0 < later - clock() <= SECOND + SECOND // 10:
+        time.sleep(0.0005)
 
 
 def clone(old: int, new: int) -> bool:

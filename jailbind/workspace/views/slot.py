@@ -70,6 +70,11 @@ class Hold:
     def mark_unsound(self) -> None:
         self.mark(_LENT)
 
+    def present(self) -> int:
+        """The ctime that the file system would give to a change now."""
+        os.utime(self._state)
+        return os.fstat(self._state).st_ctime_ns
+
     def share(self) -> None:
         fcntl.flock(self._use, fcntl.LOCK_SH)
         fcntl.flock(self._state, fcntl.LOCK_UN)
@@ -202,7 +207,7 @@ class Slot:
                     self._watch.lose_track()
             elif self._watch:
                 self._watch.forget()
-            making.settle(os.stat(f"{self.folder}/ledger").st_ctime_ns)
+            making.settle(os.stat(f"{self.folder}/ledger").st_ctime_ns, hold.present)
         if self._noted_size != self.ledger.size >> 16:
             self._noted_size = self.ledger.size >> 16
             storage.note_size(self.folder, self.ledger.size)
