@@ -54,7 +54,7 @@ class _Keeper:
         self._host: Host | None = None
         temp = os.path.realpath(os.environ.get("TMPDIR") or "/tmp")
         try:
-            self.pid = start_helper("warden", far, [str(os.getpid()), temp], ["psutil", "h11"])
+            self.pid = start_helper("warden", far, [str(os.getpid()), temp], ["psutil"])
         except OSError as error:
             self.link.close()
             raise JailUnavailable(f"the warden could not start: {error.strerror}") from error
