@@ -235,8 +235,7 @@ class Call:
 
     def _tell_progress(self, _: Ask) -> None:
         wall_ms = round((time.monotonic() - self.began) * 1000, 3)
-        stderr = self.sandbox.streams[1].summary()
-        self._send(Progress(Observation("running", wall_ms=wall_ms, stderr=stderr, **self.broker.observed())))
+        self._send(Progress(Observation("running", wall_ms=wall_ms, **self.broker.observed())))
 
     def _hear_keeper(self) -> None:
         if not self.warden.keeper.handle_arrived({Exceeded: self._heed_verdict}):

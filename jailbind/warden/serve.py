@@ -8,7 +8,7 @@ import select
 from typing import TYPE_CHECKING
 
 from jailbind.kernel import calls, libc
-from jailbind.protocol import Exceeded, Observation, Report, Request
+from jailbind.protocol import Ask, Exceeded, Observation, Report, Request
 from jailbind.warden import reaping
 from jailbind.warden.call import Call
 from jailbind.warden.launch import FilterThread
@@ -59,7 +59,8 @@ class Warden:
     def _serve_next(self) -> bool:
         fd = self._poller.poll()[0][0]
         if fd == self.agent.fd:
-            return self.agent.handle_next({Request: self._serve_call}) and self._reusable
+            # A question that comes now has crossed the report that answers it.
+            return self.agent.handle_next({Request: self._serve_call, Ask: lambda _: None}) and self._reusable
         if fd == self.keeper.fd:
             # A verdict that comes now is on a call that has ended.
             return self.keeper.handle_arrived({Exceeded: lambda _: None})
