@@ -1,6 +1,7 @@
 """Calls that need services. Each stands in for a prepared call, so the gate and the recorder treat it as one."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import re
@@ -84,6 +85,11 @@ def _filled(value: Any, root: str) -> Any:
     return [_filled(inner, root) for inner in value] if isinstance(value, list) else value
 
 
+@functools.lru_cache(256)
+def _fixed(text: str, root: str) -> dict[str, Any]:
+    return dict(_filled(json.loads(text), root))
+
+
 class ServerCall(UsingCall):
     """One tool of an MCP server that is already running in its jail."""
 
@@ -119,15 +125,14 @@ class ServerCall(UsingCall):
         """A model knows the workspace by its real path, and the server by its copy's."""
         if isinstance(value, list):
             return list(map(self._moved, value))
-        return self._prepared.view.moved(value) if isinstance(value, str) else value
+        return self._prepared.view.moved(value) if isinstance(value, str) and value[:1] == "/" else value
 
     def _arguments(self) -> dict[str, Any]:
         renames = dict(self._remote.renames)
         given = {renames.get(name, name): value for name, value in json.loads(self.spec.stdin).items()}
         if self._prepared.view.is_copy:
             given = {name: self._moved(value) if _NAMES_A_PATH(name) else value for name, value in given.items()}
-        fixed: dict[str, Any] = _filled(json.loads(self._remote.fixed), self._prepared.site.root)
-        return given | fixed
+        return given | _fixed(self._remote.fixed, self._prepared.site.root)
 
     def _run(self, on_output: OnOutput | None, cancel: Cancel | None) -> Observation:
         running, tool, garbled = self._running, self._tool, self._client.pipes.garbled_lines
