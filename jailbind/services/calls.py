@@ -162,7 +162,8 @@ class ServerCall(UsingCall):
         self._note_writes()
         if git != self._git_stamps():
             running.is_soiled = True
-            self.notes += ("what this did to git's index, commits or branches was dropped: no tool can change those",)
+            # Even `git status` rewrites the index, so this cannot tell whether anything of substance was lost.
+            self.notes += ("no tool can change git's index, commits or branches, so any change to them was dropped",)
         if on_output and seen.stdout and seen.stdout.size:
             on_output(1, seen.stdout.text().encode())
         return seen
