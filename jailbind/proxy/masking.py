@@ -9,9 +9,9 @@ from urllib.parse import quote, quote_plus
 
 # A shorter text would be found where it is no secret.
 SHORTEST = 8
+_SHORTEST_LINE = 32
 # The end of a line, also as JSON writes it, and what may be the start of one.
 _BREAK = re.compile(rb"\r?\n|(?:\\r)?\\n")
-_IS_FRAGILE = re.compile(rb"^[rn]|[\\\r\n]").search
 _PART_OF_A_BREAK = re.compile(rb"(?:\r|\\r\\|\\r|\\)\Z")
 
 
@@ -86,9 +86,9 @@ class MaskAcrossLines(Mask):
     """Also finds a secret that goes on in the next line, as it does in base64 of a fixed width."""
 
     def _present(self, data: bytes) -> list[bytes]:
-        joined = _joined(data)
-        # Joining can also take away a secret's own backslash, or its first letter after one.
-        return [secret for secret in self._secrets if secret in joined or (_IS_FRAGILE(secret) and secret in data)]
+        # Of two short pieces side by side, the end of a line can lie in only one.
+        sizes = ((secret, min(len(secret) // 2, _SHORTEST_LINE // 2)) for secret in self._secrets)
+        return [secret for secret, size in sizes if secret[:size] in data or secret[size : 2 * size] in data]
 
     def _pattern(self, secret: bytes) -> bytes:
         return (b"(?:%s)?" % _BREAK.pattern).join(re.escape(bytes([byte])) for byte in secret)
@@ -96,17 +96,12 @@ class MaskAcrossLines(Mask):
     def _unsure(self, data: bytes) -> int:
         unsure, tail = super()._unsure(data), data[-5 * len(self._secrets[0]) :]
         whole = _PART_OF_A_BREAK.sub(b"", tail)
-        joined = _joined(whole)
+        joined = _BREAK.sub(b"", whole)
         for secret in self._secrets:
             start = secret[: begun(joined, secret)]
             if start and (found := re.search(b"%s(?:%s)?\\Z" % (self._pattern(start), _BREAK.pattern), whole)):
                 unsure = max(unsure, len(tail) - found.start())
         return unsure
-
-
-def _joined(data: bytes) -> bytes:
-    data = data.replace(b"\r", b"").replace(b"\n", b"")
-    return data.replace(b"\\r", b"").replace(b"\\n", b"") if b"\\" in data else data
 
 
 def begun(data: bytes, secret: bytes) -> int:
