@@ -185,10 +185,9 @@ class CopyView(View):
         return self._slot.top + path if beneath(path, self._workspace.root) else path
 
     def changes(self) -> "list[Change]":
-        from jailbind.workspace.views.staged import Staging
-
-        if not self.is_writable or self._slot.is_untouched():
+        if not self.is_writable or self._slot.was_only_read():
             return []
+        from jailbind.workspace.views.staged import Staging
 
         def is_unwritable(path: str) -> bool:
             return self._workspace.refuses_write(path, self._wanted.secrecy)

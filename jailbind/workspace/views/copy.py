@@ -225,6 +225,13 @@ class Copy:
                 gone.update(each.path for each in found[start:])
         return found, touched
 
+    def has_as_left(self, folder: str, name: str) -> bool:
+        try:
+            status, stamp = os.lstat(f"{self.root}/{folder}/{name}"), self.ledger.rows[folder].stamps[name]
+        except (OSError, KeyError):
+            return False
+        return (status.st_ino, status.st_ctime_ns, status.st_size) == stamp[:3]
+
     def _is_as_left(self, folder: str, row: Row) -> bool:
         """The quick way, for the many folders that a tool has not touched."""
         try:

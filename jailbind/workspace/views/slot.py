@@ -253,6 +253,12 @@ class Slot:
     def changed_modes(self) -> dict[str, int]:
         return self.copy.changed_modes(self._suspects(self._seen()))
 
+    def was_only_read(self) -> bool:
+        """At the cost of the files that were opened, and not of all that their folders hold."""
+        if (seen := self._seen()) is None or self._opened(seen):
+            return False
+        return all(name and self.copy.has_as_left(folder, name) for folder, name in seen)
+
     def differences(self) -> list[Difference]:
         """What the tool has done so far."""
         seen = self._seen()
