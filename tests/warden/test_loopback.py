@@ -192,6 +192,29 @@ def test_outside_unix_sockets_are_refused(project, listen, monkeypatch, network)
         assert refused(check(project, expected, setup, profile)) == dict.fromkeys(names, 1)
 
 
+@needs_listener
+def test_a_listener_of_another_type_does_not_open_the_hosts_abstract_name(project, listen):
+    """The kernel keeps one set of abstract names for each type of socket."""
+    name = f"\0door{os.urandom(6).hex()}"
+    listen(name, socket.AF_UNIX)
+    setup = SETUP + f"name = {name!r}; own = socket(AF_UNIX, SOCK_SEQPACKET); own.bind(name); own.listen(1)"
+    expected = {"socket(AF_UNIX, SOCK_SEQPACKET).connect(name)": "ok", "new(AF_UNIX).connect(name)": "ECONNREFUSED"}
+    check(project, expected, setup)
+
+
+@needs_listener
+def test_a_socket_file_is_known_by_its_listener_and_not_by_its_name(project):
+    setup = SETUP + "own = serve(scratch + '/own', AF_UNIX); os.rename(scratch + '/own', scratch + '/moved')"
+    check(project, {"talk(own, scratch + '/moved')": "ok"}, setup)
+
+
+@needs_listener
+def test_listeners_that_were_closed_are_forgotten_and_open_ones_are_not(project):
+    setup = SETUP + "servers = serve(('127.0.0.1', 0)), serve(scratch + '/s', AF_UNIX), serve('', AF_UNIX)"
+    churn = "for _ in range(4200): serve('', AF_UNIX); kept.pop().close()"
+    check(project, {churn: "ok", "for server in servers: talk(server)": "ok"}, setup)
+
+
 def test_other_kinds_of_socket_cannot_be_made(project):
     statements = [
         "socket(AF_UNIX, SOCK_DGRAM)",

@@ -1,14 +1,17 @@
 """A call's own /proc entries, watches and segments, and the system's configuration."""
 
+import contextlib
 import ctypes
 import os
 import shutil
 import subprocess
 import sys
 
+import psutil
 import pyseccomp
 import pytest
 from jail.probing import PYTHON, check, in_jail, needs_listener, python
+from support import wait_until
 
 from jailbind.jail import compiler
 from jailbind.warden.broker.etc import without_credentials
@@ -127,6 +130,46 @@ def test_a_calls_segments_are_shared_with_its_children_and_go_with_it(project, s
     assert (seen, too_large) == ("b'x'", "-1")
     status = ctypes.create_string_buffer(200)
     assert [libc.shmctl(one, 2, status) for one in (int(number), segment[1])] == [-1, 0]
+
+
+def test_a_segment_looks_as_it_would_unjailed(project):
+    setup = """
+libc.shmat.restype = ctypes.c_long
+def status():
+    call("shmctl", number, 2, found := ctypes.create_string_buffer(112))
+    return struct.unpack("=i16xH26xQ32xQ16x", found)
+number = call("shmget", key := int.from_bytes(os.urandom(3), "little") + 1, 5000, 0o3600)
+"""
+    statements = [
+        "assert status() == (key, 0o600, 5000, 0), status()",
+        "at = call('shmat', number, 0, 0); assert status() == (key, 0o600, 5000, 1)",
+        "call('shmctl', number, 0, 0); assert status() == (0, 0o1600, 5000, 1)",
+        "call('shmdt', at); assert libc.shmctl(number, 2, ctypes.create_string_buffer(112)) == -1",
+    ]
+    check(project, dict.fromkeys(statements, "ok"), setup)
+
+
+def test_a_segment_goes_though_the_keeper_is_killed_with_the_warden(project):
+    script = "import ctypes, os, time; os.write(1, b'%d %d' % (os.getppid(), ctypes.CDLL(None).shmget(0, 9, 0o600)))"
+    numbers = []
+
+    def kill_all(_, data):
+        warden, number = map(int, data.split())
+        numbers.append(number)
+        assert libc.shmctl(number, 2, ctypes.create_string_buffer(200)) == 0
+        keeper = psutil.Process(warden).parent()
+        assert keeper.ppid() == os.getpid()
+        family = [keeper, *keeper.children(recursive=True)]
+        keeper.suspend()
+        for process in family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    assert project.jailed(python(script + "; time.sleep(60)"), PYTHON, on_output=kill_all).outcome == "lost"
+    try:
+        wait_until(lambda: libc.shmctl(numbers[0], 2, ctypes.create_string_buffer(200)) == -1, 5)
+    finally:
+        libc.shmctl(numbers[0], 0, None)
 
 
 @pytest.mark.parametrize(

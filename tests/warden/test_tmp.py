@@ -1,7 +1,9 @@
 """New names in a literal /tmp are the call's alone, and go when it ends."""
 
 import os
+import shutil
 import signal
+import socket
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -105,26 +107,116 @@ def test_the_hosts_names_stay_closed(project, name):
     check(project, results, setup)
 
 
-def test_a_name_that_the_host_has_taken_over_is_neither_read_nor_removed(project, name):
-    script = f"""
-        import os, sys
-        open({name!r}, "w").close()
-        os.write(1, b"made")
-        sys.stdin.read(1)
-        open({name!r})
-    """
-    source, sink = os.pipe()
+def around_the_host(project, before, host, after, profile=PYTHON):
+    """The tool runs `before`, the host then acts, and the tool tries each statement. Returns those that succeeded."""
+    (source, sink), said = os.pipe(), []
 
-    def take_over(stream, data):
-        if data == b"made":
-            Path(f"{name}.new").write_text("the host's")
-            os.replace(f"{name}.new", name)
+    def hear(stream, data):
+        said.append(data)
+        if data == b"ready":
+            host()
             os.write(sink, b"x")
 
-    result = project.jailed(python(script), PYTHON, stdin_fd=source, on_output=take_over)
+    script = f"""
+        import ctypes, os, socket
+        def checked(result):
+            result >= 0 or os.stat("")
+        libc = ctypes.CDLL(None)
+        {before}
+        os.write(1, b"ready"), os.read(0, 1)
+        for statement in {after!r}:
+            try:
+                exec(statement)
+                print(statement)
+            except OSError:
+                pass
+    """
+    result = project.jailed(python(script), profile, stdin_fd=source, on_output=hear)
     os.close(source)
     os.close(sink)
-    assert ("PermissionError" in result.stderr, Path(name).read_text()) == (True, "the host's")
+    assert result.ok, result.stderr
+    return b"".join(said).decode().removeprefix("ready").splitlines()
+
+
+@pytest.mark.parametrize("taken_over", [True, False])
+def test_a_name_that_the_host_has_taken_over_is_the_hosts(project, name, taken_over):
+    def host():
+        if taken_over:
+            Path(f"{name}.new").write_text("the host's")
+            os.replace(f"{name}.new", name)
+            states.append(state_of(Path(name)))
+
+    states = []
+    after = [
+        "open(n)",
+        "os.chmod(n, 0o600)",
+        "os.utime(n, (1, 1))",
+        "os.truncate(n, 0)",
+        "checked(libc.inotify_add_watch(libc.inotify_init(), n.encode(), 2))",
+    ]
+    assert around_the_host(project, f"open(n := {name!r}, 'w')", host, after) == ([] if taken_over else after)
+    assert [state_of(Path(name)) for _ in left_over(name)] == states
+
+
+@pytest.mark.parametrize("where", ["its folder in /tmp", "a write grant"])
+def test_a_server_that_the_host_starts_in_the_calls_reach_is_not_its_own(project, name, where):
+    folder = name if "tmp" in where else project.outside
+    with socket.socket(socket.AF_UNIX) as server:
+
+        def host():
+            server.bind(f"{folder}/s")
+            server.listen()
+            with socket.socket(socket.AF_UNIX) as control:
+                control.connect(f"{folder}/s")
+
+        after = [f"os.link('{folder}/s', n := os.environ['TMPDIR'] + '/s')", "socket.socket(socket.AF_UNIX).connect(n)"]
+        profile = PYTHON + f'write = ["{project.outside}"]'
+        assert around_the_host(project, f"os.mkdir({name!r})", host, after, profile) == after[:1]
+
+
+def test_a_hosts_file_does_not_become_the_calls_by_once_having_had_its_name(project, name):
+    """/proc shows a removed file under the path that it had, and any file can be held with O_PATH."""
+    (kept := project.outside / "file").write_text("dummy")
+    os.mkdir(name)
+    try:
+        os.link(kept, f"{name}/file")
+    except OSError:
+        pytest.skip("the test's folder is not on the file system of /tmp")
+    before = f"n = {name!r}; held = '/proc/self/fd/%d' % os.open(n + '/file', os.O_PATH)"
+    after = [
+        "os.mkdir(n); open(n + '/file (deleted)', 'w')",
+        "checked(libc.linkat(-100, held.encode(), -100, n.encode() + b'/mine', 0x400)); open(n + '/mine').read()",
+        "os.chmod(held, 0o600)",
+        "os.truncate(held, 0)",
+    ]
+    mode = kept.stat().st_mode
+    assert around_the_host(project, before, lambda: shutil.rmtree(name), after) == after[:1]
+    assert (kept.read_text(), kept.stat().st_mode) == ("dummy", mode)
+
+
+def test_a_removed_file_of_its_own_can_still_be_changed(project, name):
+    nested = f"import tempfile; os.mkdir({name!r}); os.fchmod((f := tempfile.TemporaryFile(dir={name!r})).fileno(), 0)"
+    assert in_jail(project, [nested])[0] == {nested: "ok"}
+
+
+def test_the_limit_on_a_files_size_holds_where_the_warden_sets_the_length(project, name):
+    expected = {f"os.truncate(write({name!r}), 1 << 20)": "ok", f"os.truncate({name!r}, 2 << 20)": "EFBIG"}
+    check(project, expected, profile=PYTHON + "limits = { file_size_mb = 1 }")
+
+
+def test_waits_for_a_fifo_are_bounded_and_end_with_the_call(project, name):
+    script = f"""
+        import os, threading, time
+        os.mkfifo({name!r})
+        for _ in range(100):
+            threading.Thread(target=os.open, args=[{name!r}, 0], daemon=True).start()
+        time.sleep(0.3)
+        os.chmod({name!r}, 0)
+        print(os.getppid(), len(os.listdir(f"/proc/{{os.getppid()}}/task")))
+    """
+    warden, threads = map(int, project.binder(policy_for(python(script))).dispatch("probe").stdout.split())
+    assert 10 < threads < 80
+    wait_until(lambda: psutil.Process(warden).num_threads() <= 2, 10)
 
 
 def test_another_call_is_kept_out_and_a_killed_warden_leaves_nothing(project, name):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import _socket
 import errno
+from typing import TYPE_CHECKING
 
 from jailbind.warden.broker.caller import failure, read_at
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.kernel.seccomp import Notice
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
+from typing import TYPE_CHECKING
 
 from jailbind.kernel import procfs
 from jailbind.kernel.libc import AT_FDCWD, RESOLVE_NO_MAGICLINKS, open_resolved
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
@@ -113,6 +114,12 @@ def hand_over(notice: Notice, fd: int, flags: int) -> None:
         notice.answer_with(fd, flags)
     finally:
         os.close(fd)
+
+
+def answer_late(notice: Notice, code: int) -> None:
+    """From a thread, by when the caller may have gone."""
+    with contextlib.suppress(OSError):
+        notice.answer(code)
 
 
 def _link(notice: Notice, fd: int) -> str:

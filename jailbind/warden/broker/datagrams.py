@@ -12,12 +12,12 @@ from __future__ import annotations
 import _socket
 import errno
 import os
+from typing import TYPE_CHECKING
 
 from jailbind.kernel import procfs
 from jailbind.protocol import DATAGRAM_DESCRIPTORS
 from jailbind.warden.broker import addresses, caller, messages, ports
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.kernel.seccomp import Notice
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import errno
 import os
+from typing import TYPE_CHECKING
 
 from jailbind.kernel import rights
 from jailbind.warden.broker import caller, files, metadata, paths, proc, redirects, targets
 from jailbind.warden.broker.ruleset import Ruleset
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
@@ -112,7 +112,7 @@ class Broker:
         notice.proceed()  # Landlock decides.
 
     def _metadata(self, notice: Notice, name: str) -> None:
-        metadata.change(notice, name, self._sandbox.writable)
+        metadata.change(notice, name, self._files.may_change)
 
     def _aim(self, notice: Notice, name: str) -> None:
         targets.aim(notice, name, self._spares)
@@ -147,7 +147,7 @@ class Broker:
             from jailbind.warden.broker.loopback import Loopback
             from jailbind.warden.broker.sockets import Sockets
 
-            loopback = Loopback(self._sandbox.private, self._sandbox.plan.ports, self._job.serves, self._job.uses)
+            loopback = Loopback(self._files.is_private, self._sandbox.plan.ports, self._job.serves, self._job.uses)
             self._sockets = Sockets(loopback, self._files)
         return self._sockets
 
@@ -167,15 +167,13 @@ class Broker:
     def _segment(self, notice: Notice, name: str) -> None:
         from jailbind.warden.broker.segments import Segments
 
-        if not self._sandbox.scratch:
-            raise caller.Denied  # There would be nowhere to note the segment for the keeper.
-        self._segments = self._segments or Segments(self._sandbox)
+        self._segments = self._segments or Segments(self._sandbox.plan.limits["memory_mb"])
         getattr(self._segments, name)(notice)
 
     def _watch(self, notice: Notice, name: str) -> None:
         from jailbind.warden.broker.watches import Unwatchable, Watches
 
-        self._watches = self._watches or Watches(self._ruleset, self._sandbox.private)
+        self._watches = self._watches or Watches(self._ruleset, self._files)
         if name != "inotify_add_watch":
             self._watches.create(notice, notice.int32(0) if name == "inotify_init1" else 0)
             return

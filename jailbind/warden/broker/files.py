@@ -6,11 +6,11 @@ That is safe though the tool can change the path meanwhile, because Landlock the
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 from jailbind.kernel import memfd, rights
 from jailbind.warden.broker import caller, leftovers, paths, proc, redirects
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     import _socket
 
@@ -49,6 +49,16 @@ class Files:
         self._stand_in_names = {path.rpartition(b"/")[2] for path in self._stand_ins}
         # Paths in /usr and /etc that need no help.
         self._plain: set[bytes] = set()
+
+    def is_in_tmp(self, handle: int) -> bool:
+        """Whether a file is one of the call's own in /tmp, which no Landlock rule covers."""
+        return bool(self._tmp and self._tmp.holds(handle))
+
+    def is_private(self, handle: int) -> bool:
+        return caller.lies_in(handle, self._sandbox.private) or self.is_in_tmp(handle)
+
+    def may_change(self, handle: int) -> bool:
+        return caller.lies_in(handle, self._sandbox.writable) or self.is_in_tmp(handle)
 
     def serve(self, notice: Notice, name: str, flags: int, named: tuple[bytes, ...]) -> bool:
         """Whether the call has been answered."""

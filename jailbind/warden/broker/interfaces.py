@@ -11,11 +11,11 @@ import errno
 import functools
 import os
 import struct
+from typing import TYPE_CHECKING
 
 from jailbind.protocol import NETLINK_DESCRIPTORS
 from jailbind.warden.broker import caller, messages
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.kernel.seccomp import Notice
 
@@ -140,6 +140,8 @@ class Netlink:
         if len(self.pairs) >= _MOST_SOCKETS:
             raise caller.failure(errno.EMFILE)
         near, far = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        # Nothing may be sent to our end: to close it with a lingering socket in its queue would stall the warden.
+        near.shutdown(_socket.SHUT_WR)
         self.pairs[caller.name_of(near.fileno())] = near, far
         os.set_blocking(near.fileno(), not notice.int32(1) & _socket.SOCK_NONBLOCK)
         messages.hand_over(notice, near.fileno(), notice.int32(1), NETLINK_DESCRIPTORS)

@@ -1,4 +1,4 @@
-"""What a call has outside its scratch folder: names in /tmp, and System V segments.
+"""A call's names in /tmp, as the keeper knows them.
 
 Each is noted by a link in a folder beside scratch, so that the keeper can measure it, and remove it if the warden dies.
 """
@@ -9,23 +9,17 @@ import stat
 from collections.abc import Iterator
 
 from jailbind.fs import folders
-from jailbind.kernel.libc import libc
 
 TMP = b"/tmp"
-# What follows the scratch folder's path in the names of those two folders.
-NAMES, SEGMENTS = b".tmp", b".shm"
-IPC_RMID = 0
-
-
-def _entries(folder: bytes) -> list[bytes]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []
+# What follows the scratch folder's path in the name of that folder.
+NAMES = b".tmp"
 
 
 def names(listing: bytes) -> list[bytes]:
-    return [TMP + b"/" + name for name in _entries(listing)]
+    try:
+        return [TMP + b"/" + name for name in os.listdir(listing)]
+    except OSError:
+        return []
 
 
 def sizes(roots: list[bytes]) -> Iterator[int]:
@@ -37,35 +31,18 @@ def sizes(roots: list[bytes]) -> Iterator[int]:
     yield from folders.sizes([*roots, *own])
 
 
-def remove_names(listing: bytes) -> int:
-    """Returns the bytes that they held."""
-    total = 0
-    for path in names(listing):
-        try:
-            if stat.S_ISDIR((status := os.lstat(path)).st_mode):
-                total += folders.remove(path)
-            else:
-                os.unlink(path)
-                total += folders.disk_bytes(status)
-        except OSError:
-            continue
-    folders.remove(listing)
-    return total
-
-
-def remove_segments(listing: bytes) -> None:
-    for number in _entries(listing):
-        libc.shmctl(int(number), IPC_RMID, None)
-    folders.remove(listing)
+def discard(path: bytes) -> int:
+    """Remove a file or a folder, and return the bytes that it held."""
+    try:
+        if stat.S_ISDIR((status := os.lstat(path)).st_mode):
+            return folders.remove(path)
+        os.unlink(path)
+    except OSError:
+        return 0
+    return folders.disk_bytes(status)
 
 
 def remove(entry: bytes) -> None:
     """Remove one entry of a dead warden's from the keeper's folder, with whatever it notes."""
-    if entry.endswith(NAMES):
-        remove_names(entry)
-    elif entry.endswith(SEGMENTS):
-        remove_segments(entry)
-    elif os.path.isdir(entry):
-        folders.remove(entry)
-    else:
-        os.unlink(entry)
+    for path in (*(names(entry) if entry.endswith(NAMES) else ()), entry):
+        discard(path)

@@ -11,15 +11,15 @@ import _thread
 import errno
 import os
 import select
+from typing import TYPE_CHECKING
 
 from jailbind.kernel import sockdiag
 from jailbind.kernel.libc import AT_FDCWD, checked, libc
 from jailbind.warden.broker import addresses, caller, ports
 from jailbind.warden.broker.ledger import Ledger
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from jailbind.kernel.seccomp import Notice
     from jailbind.protocol import Door
@@ -35,28 +35,35 @@ _IPPROTO_MPTCP = 262
 _TCP_FASTOPEN_CONNECT = 30
 _MOST_CONNECTING = 1024
 _MOST_DOORS = 64
+# Closed listeners are forgotten only rarely: one that is on its way to another process looks closed too.
+_MOST_CLOSED = 4096
 
 
 class Loopback:
     def __init__(
-        self, private: list[bytes], host_ports: Sequence[int], serves: int | None, uses: Sequence[Door]
+        self, is_private: Callable[[int], bool], host_ports: Sequence[int], serves: int | None, uses: Sequence[Door]
     ) -> None:
         self.ledger = Ledger()
         # Where this call, if it is a service, listens in place of its port.
         self.doors: list[Door] = []
-        self._private = private
+        self._is_private = is_private
         self._host_ports = host_ports
         self._serves = serves
         self._uses = uses
+        # Sockets go by what /proc calls them. These are the warden's copies of those that neither listen nor connect.
         self._fresh: dict[str, _socket.socket] = {}
+        # A service's sockets that were bound to a free port in place of its own.
         self._moved: set[str] = set()
         self._connecting: set[_socket.socket] = set()
-        self._listening: set[str] = set()
+        # The cookie of each listener.
+        self._listening: dict[str, bytes] = {}
         # The port of each TCP listener that the call has had, by its cookie.
         self._listeners: dict[bytes, int] = {}
         self._reservations: set[bytes] = set()
-        self._abstract: dict[bytes, str] = {}
-        self._sweep_at = 64
+        # The Unix listeners, by type and abstract name, and by their files' inodes. Each type has names of its own.
+        self._abstract: dict[tuple[int, bytes], str] = {}
+        self._files: dict[int, str] = {}
+        self._sweep_at, self._forget_at = 64, _MOST_CLOSED
         self._proxy_port = 0
         self._dialled: set[int] = set()
 
@@ -103,16 +110,24 @@ class Loopback:
                 raise caller.failure(errno.EINVAL)
             if sock.family != _socket.AF_UNIX:
                 self._check_alone(sock)
-                self.adopt(sock)
             checked(libc.listen(sock.fileno(), notice.int32(1)))
-            if isinstance(address := sock.getsockname(), bytes):
-                self._abstract[address] = name
-            elif self._serves and name in self._moved:
-                self.doors = [(self._serves, *addresses.of_socket(sock), sockdiag.cookie(sock)), *self.doors]
-                del self.doors[_MOST_DOORS:]
-            self._listening.add(name)
+            self._note_listener(name, sock)
             self._fresh.pop(name).close()
         notice.answer()
+
+    def _note_listener(self, name: str, sock: _socket.socket) -> None:
+        if len(self._listening) >= self._forget_at:
+            self._forget_closed_listeners()
+        address, cookie = sock.getsockname(), sockdiag.cookie(sock)
+        self._listening[name] = cookie
+        if isinstance(address, bytes):
+            self._abstract[sock.type, address] = name
+        elif isinstance(address, str):
+            self._files[sockdiag.file_of(name)] = name
+        else:
+            self._listeners[cookie] = address[1]
+            if self._serves and name in self._moved:
+                self.doors = [(self._serves, *addresses.of_socket(sock), cookie), *self.doors][:_MOST_DOORS]
 
     def _check_alone(self, sock: _socket.socket) -> None:
         """With SO_REUSEPORT a tool could join a host service's port, and take its connections."""
@@ -122,11 +137,7 @@ class Loopback:
         if not ours.issuperset(ports.listening_at(*addresses.of_socket(sock), reservations=True)):
             raise caller.failure(errno.EADDRINUSE)
 
-    def adopt(self, listener: _socket.socket) -> None:
-        """Count a bound socket among the call's own listeners."""
-        self._listeners[sockdiag.cookie(listener)] = listener.getsockname()[1]
-
-    def owns(self, host: bytes, port: int) -> bool:
+    def _owns(self, host: bytes, port: int) -> bool:
         """Whether this packed address and port lead to a listener of this call, and to no other."""
         found = ports.listening_at(host, port) if port and addresses.is_local(host) else set()
         return bool(found) and found <= self._listeners.keys()
@@ -146,7 +157,7 @@ class Loopback:
                     sock.bind(("", 0))
                 self._dialled.add(sock.getsockname()[1])
         elif (path := addresses.unix(address))[:1] == b"\0":
-            if self._abstract.get(path) not in caller.held():
+            if self._abstract.get((sock.type, path)) not in caller.held():
                 raise caller.Unreachable(f"unix:@{os.fsdecode(path[1:])}", errno.ECONNREFUSED)
         else:
             handle = self._open_unix(notice, path)
@@ -186,7 +197,7 @@ class Loopback:
             if error.errno == errno.EADDRINUSE:
                 return None
             raise
-        if ports.listening_at(host, port) == {cookie} if cookie else self.owns(host, port):
+        if ports.listening_at(host, port) == {cookie} if cookie else self._owns(host, port):
             self._reservations.add(sockdiag.cookie(reservation))
             return reservation
         reservation.close()
@@ -194,10 +205,16 @@ class Loopback:
 
     def _open_unix(self, notice: Notice, path: bytes) -> int:
         handle = caller.open_path(notice, AT_FDCWD, path)
-        if not caller.lies_in(handle, self._private):
-            os.close(handle)
-            raise caller.Unreachable(f"unix:{os.fsdecode(path)}", errno.EACCES)
-        return handle
+        if (is_private := self._is_private(handle)) and self._listens_at(handle):
+            return handle
+        os.close(handle)
+        raise caller.Unreachable(f"unix:{os.fsdecode(path)}", errno.ECONNREFUSED if is_private else errno.EACCES)
+
+    def _listens_at(self, handle: int) -> bool:
+        """A host's socket can get into a private place: from a write grant, or by being bound in a folder in /tmp."""
+        inode = os.fstat(handle).st_ino & 0xFFFFFFFF
+        # Asked again, since the inode may have passed on once its listener was closed.
+        return (inode in self._files and sockdiag.file_of(self._files[inode]) == inode) or not sockdiag.knows_unix()
 
     def _finish_connect(
         self,
@@ -216,7 +233,7 @@ class Loopback:
         if handle is not None:
             os.close(handle)
         if pending := bool(reservation) and sockdiag.is_connecting(sock):
-            _answer(notice, code)
+            caller.answer_late(notice, code)
             _wait_for_handshake(sock)
         if reservation:
             cookie = sockdiag.cookie(reservation)
@@ -228,12 +245,20 @@ class Loopback:
         else:
             self._fresh[name] = sock
         if not pending:
-            _answer(notice, code)
+            caller.answer_late(notice, code)
 
     def _sweep(self) -> None:
         for name in set(self._fresh) - caller.held():
             self._fresh.pop(name).close()
+        self._moved.intersection_update(self._fresh)
         self._sweep_at = 2 * len(self._fresh) + 64
+
+    def _forget_closed_listeners(self) -> None:
+        for name in self._listening.keys() - caller.held():
+            self._listeners.pop(self._listening.pop(name), None)
+        self._abstract = {key: name for key, name in self._abstract.items() if name in self._listening}
+        self._files = {key: name for key, name in self._files.items() if name in self._listening}
+        self._forget_at = len(self._listening) + _MOST_CLOSED
 
     def admit_proxy(self, port: int, cookie: bytes) -> None:
         self._listeners[cookie] = self._proxy_port = port
@@ -248,7 +273,7 @@ class Loopback:
         """For the proxy: where a connection of the call's own would lead, or 0 if it would be refused."""
         if not addresses.is_local(host):
             return 0
-        if self.owns(host, port):
+        if self._owns(host, port):
             return port
         doors = [door for door in (*self.doors, *self._uses) if door[0] == port]
         for _, _, real, cookie in doors:
@@ -279,10 +304,3 @@ def _wait_for_handshake(sock: _socket.socket) -> None:
     poller.register(sock, select.POLLOUT)
     while poller.poll() and sockdiag.is_connecting(sock):
         select.poll().poll(10)  # A tool can make the socket look ready before it is.
-
-
-def _answer(notice: Notice, code: int) -> None:
-    try:
-        notice.answer(code)
-    except OSError:
-        pass  # The caller has gone.

@@ -5,11 +5,10 @@ from __future__ import annotations
 import errno
 import os
 import struct
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jailbind.warden.broker import addresses, caller
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
@@ -36,7 +35,8 @@ class Message(NamedTuple):
 def hand_over(notice: Notice, fd: int, flags: int, numbers: range) -> None:
     """Give the tool a socket under one of the numbers whose use the filter hands to the warden."""
     taken = set(os.listdir(f"/proc/{notice.tid}/fd"))
-    if (number := next((number for number in numbers if str(number) not in taken), None)) is None:
+    # From the top: the kernel counts upwards, and a file that another thread opened meanwhile would be replaced.
+    if (number := next((number for number in reversed(numbers) if str(number) not in taken), None)) is None:
         raise caller.failure(errno.EMFILE)
     notice.answer_with(fd, flags, number)
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+import resource
+from typing import TYPE_CHECKING
 
 from jailbind.kernel.libc import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, checked, libc
 from jailbind.warden.broker import caller
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
@@ -56,7 +57,10 @@ def _remove_attribute(notice: Notice, at: int, target: bytes) -> None:
     os.removexattr(target, caller.read_string(notice, at))
 
 
-def _length(notice: Notice, at: int, target: bytes) -> None:
+def set_length(notice: Notice, at: int, target: bytes) -> None:
+    # The kernel would go by the warden's limit.
+    if 0 <= resource.prlimit(notice.tid, resource.RLIMIT_FSIZE)[0] < notice.args[at] < 1 << 63:
+        raise caller.failure(errno.EFBIG)
     checked(libc.truncate(target, ctypes.c_int64(notice.args[at])))
 
 
@@ -79,7 +83,7 @@ CALLS: dict[str, tuple[str, int | None, Callable[[Notice, int, bytes], None]]] =
     "removexattr": ("path", None, _remove_attribute),
     "lremovexattr": ("link", None, _remove_attribute),
     "fremovexattr": ("fd", None, _remove_attribute),
-    "truncate": ("path", None, _length),
+    "truncate": ("path", None, set_length),
 }
 
 
@@ -98,11 +102,11 @@ def open_target(notice: Notice, name: str) -> int:
     return caller.open_path(notice, notice.int32(0), path, follow=not flags & AT_SYMLINK_NOFOLLOW)
 
 
-def change(notice: Notice, name: str, writable: list[bytes]) -> None:
+def change(notice: Notice, name: str, may_change: Callable[[int], bool]) -> None:
     form, _, act = CALLS[name]
     handle = open_target(notice, name)
     try:
-        if not caller.lies_in(handle, writable):
+        if not may_change(handle):
             raise caller.Denied
         act(notice, 2 if form == "at" else 1, caller.alias(handle))
     finally:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 from jailbind.kernel.libc import AT_FDCWD, RESOLVE_NO_MAGICLINKS, open_resolved
 from jailbind.warden.broker import caller
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.kernel.seccomp import Notice
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import errno
 import os
+from typing import TYPE_CHECKING
 
 from jailbind.kernel import memfd, procfs
 from jailbind.kernel.libc import RESOLVE_NO_SYMLINKS, open_resolved
 from jailbind.warden.broker import caller, targets
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.kernel.seccomp import Notice
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import errno
 import os
 import stat
+from typing import TYPE_CHECKING
 
 from jailbind.kernel import procfs
 from jailbind.kernel.libc import AT_FDCWD
 from jailbind.warden.broker import caller, paths
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.kernel.seccomp import Notice
     from jailbind.warden.sandbox import Sandbox

@@ -1,4 +1,8 @@
-"""System V shared memory. Keys are the call's own, and stand for segments that the warden makes with no key."""
+"""System V shared memory. Keys are the call's own, and stand for segments that the warden makes with no key.
+
+The warden attaches each segment and removes it at once. Linux lets a removed segment be attached for as long as anyone
+has it, and then frees it. So none outlasts its call, whatever is killed.
+"""
 
 from __future__ import annotations
 
@@ -6,87 +10,92 @@ import ctypes
 import errno
 import os
 import struct
+from typing import TYPE_CHECKING
 
 from jailbind.kernel.libc import checked, libc
-from jailbind.warden.broker import caller, leftovers
+from jailbind.warden.broker import caller
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.kernel.seccomp import Notice
-    from jailbind.warden.sandbox import Sandbox
 
-_PRIVATE, _CREATE, _EXCLUSIVE, _HUGE_PAGES = 0, 0o1000, 0o2000, 0o4000
+_PRIVATE, _CREATE, _EXCLUSIVE, _HUGE_PAGES, _READ_ONLY, _MODE = 0, 0o1000, 0o2000, 0o4000, 0o10000, 0o600
 # The other commands change who may attach, or take an index into the host's table in place of an id.
-_STAT = 2
-# The size and the maker's process id in a struct shmid_ds.
-_STATUS = struct.Struct("=48xQ24xi28x")
+_REMOVE, _STAT = 0, 2
+# A struct shmid_ds. The numbers are its key, its mode, its maker's process id, and how often it is attached.
+_STATUS = struct.Struct("=i16sI56si4sQ16s")
 # The whole host has 4096 by default.
 _MOST_SEGMENTS = 256
 
+libc.shmat.restype = ctypes.c_long
+
 
 class Segments:
-    def __init__(self, sandbox: Sandbox) -> None:
-        self._listing = sandbox.scratch + leftovers.SEGMENTS
-        self._room = sandbox.plan.limits["memory_mb"] << 20
-        self._keys: dict[int, int] = {}
+    def __init__(self, memory_mb: int) -> None:
+        self._room = memory_mb << 20
         self._sizes: dict[int, int] = {}
+        # The segments that the tool has not removed, each with its key and the address where the warden has it.
+        self._kept: dict[int, tuple[int, int]] = {}
 
-    def _is_own(self, number: int) -> bool:
-        """A removed segment lasts while it is attached, and its id can pass to another after that."""
+    def _status(self, number: int) -> bytes | None:
+        """As the tool should see it. None unless the segment is the call's: an id can pass to another."""
         status = ctypes.create_string_buffer(_STATUS.size)
         if number not in self._sizes or libc.shmctl(number, _STAT, status) < 0:
-            return False
-        return bool(_STATUS.unpack(status.raw)[1] == os.getpid())
+            return None
+        key, owners, mode, times, maker, user, attached, rest = _STATUS.unpack(status.raw)
+        if number in self._kept:
+            key, mode, attached = self._kept[number][0], _MODE, attached - 1
+        return _STATUS.pack(key, owners, mode, times, maker, user, attached, rest) if maker == os.getpid() else None
 
     def shmget(self, notice: Notice) -> None:
         key, size, flags = notice.int32(0), notice.args[1], notice.int32(2)
-        if (number := self._keys.get(key)) is not None:
-            if flags & _CREATE and flags & _EXCLUSIVE:
-                raise caller.failure(errno.EEXIST)
-            if size > self._sizes[number]:
-                raise caller.failure(errno.EINVAL)
-        elif key != _PRIVATE and not flags & _CREATE:
-            raise caller.failure(errno.ENOENT)
-        else:
-            number = self._make(size, flags)
-            if key != _PRIVATE:
-                self._keys[key] = number
+        number = next((number for number, (own, _) in self._kept.items() if own == key != _PRIVATE), None)
+        if number is None:
+            if key != _PRIVATE and not flags & _CREATE:
+                raise caller.failure(errno.ENOENT)
+            number = self._make(key, size, flags)
+        elif flags & _CREATE and flags & _EXCLUSIVE:
+            raise caller.failure(errno.EEXIST)
+        elif size > self._sizes[number]:
+            raise caller.failure(errno.EINVAL)
         notice.answer(value=number)
 
-    def _make(self, size: int, flags: int) -> int:
-        self._sizes = {number: held for number, held in self._sizes.items() if self._is_own(number)}
-        # A segment that nobody has attached is in no process's memory, where the keeper would count it.
+    def _make(self, key: int, size: int, flags: int) -> int:
+        self._sizes = {number: held for number, held in self._sizes.items() if self._status(number)}
+        # A segment that the tool has not attached is in none of its processes' memory, where the keeper would count it.
         if flags & _HUGE_PAGES or size + sum(self._sizes.values()) > self._room:
             raise caller.failure(errno.ENOMEM)
         if len(self._sizes) >= _MOST_SEGMENTS:
             raise caller.failure(errno.ENOSPC)
-        os.makedirs(self._listing, exist_ok=True)
-        number = checked(libc.shmget(_PRIVATE, ctypes.c_size_t(size), _CREATE | 0o600))
-        self._sizes[number] = size
+        number = checked(libc.shmget(_PRIVATE, ctypes.c_size_t(size), _CREATE | _MODE))
         try:
-            os.symlink(b"segment", b"%s/%d" % (self._listing, number))
-        except OSError:
-            libc.shmctl(number, leftovers.IPC_RMID, None)
-            raise
+            self._kept[number] = key, checked(libc.shmat(number, None, _READ_ONLY))
+        finally:
+            libc.shmctl(number, _REMOVE, None)
+        self._sizes[number] = size
         return number
 
-    def shmat(self, notice: Notice) -> None:
-        if not self._is_own(notice.int32(0)):
+    def _own_status(self, notice: Notice) -> bytes:
+        if not (status := self._status(notice.int32(0))):
             raise caller.failure(errno.EINVAL)  # The host's gets the same answer as one that does not exist.
-        notice.proceed()
+        return status
+
+    def shmat(self, notice: Notice) -> None:
+        self._own_status(notice)
+        notice.proceed()  # The id is a register.
 
     def shmctl(self, notice: Notice) -> None:
-        number, command = notice.int32(0), notice.int32(1)
-        if command not in (_STAT, leftovers.IPC_RMID):
+        if (command := notice.int32(1)) not in (_STAT, _REMOVE):
             raise caller.Denied
-        if command == _STAT or not self._is_own(number):
-            self.shmat(notice)
-            return
-        checked(libc.shmctl(number, command, None))
-        self._keys = {key: other for key, other in self._keys.items() if other != number}
-        if os.path.lexists(note := b"%s/%d" % (self._listing, number)):
-            os.unlink(note)
+        status = self._own_status(notice)
+        if command == _STAT:
+            caller.write_at(notice, notice.args[2], status)
+        elif notice.int32(0) in self._kept:
+            self._let_go(notice.int32(0))
         notice.answer()
 
+    def _let_go(self, number: int) -> None:
+        libc.shmdt(ctypes.c_void_p(self._kept.pop(number)[1]))
+
     def close(self) -> None:
-        leftovers.remove_segments(self._listing)
+        for number in list(self._kept):
+            self._let_go(number)

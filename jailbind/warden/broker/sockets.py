@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import _socket
 import functools
+from typing import TYPE_CHECKING
 
 from jailbind.warden.broker import addresses, caller, messages, paths
 from jailbind.warden.broker.datagrams import Datagrams
 from jailbind.warden.broker.interfaces import Netlink
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.kernel.seccomp import Notice
     from jailbind.warden.broker.files import Files

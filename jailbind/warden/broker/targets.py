@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import errno
 import os
+from typing import TYPE_CHECKING
 
 from jailbind.kernel import procfs
 from jailbind.warden.broker import caller
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.kernel.seccomp import Notice
 
@@ -40,9 +40,9 @@ def is_ours(target: int, spares: set[int]) -> bool:
     return pid == warden
 
 
-def _is_our_group(group: int) -> bool:
-    # A group lies within one session, and the call's sessions hold nothing else.
-    if any(procfs.group(pid) == group for pid in procfs.descendants(os.getpid())):
+def _is_our_group(group: int, spares: set[int]) -> bool:
+    # A group lies within one session, and the call's sessions hold nothing else. A spare may still be in the warden's.
+    if any(procfs.group(pid) == group for pid in procfs.descendants(os.getpid()) if pid not in spares):
         return True
     os.kill(-group, 0)  # Sends nothing; raises ESRCH for a group that has gone, as the tool expects.
     return False
@@ -52,6 +52,7 @@ def aim(notice: Notice, name: str, spares: set[int]) -> None:
     target = notice.int32(CALLS[name])
     if abs(target) in spares or (name == "setpriority" and notice.int32(0) != os.PRIO_PROCESS):
         raise caller.Denied
-    if not (is_ours(target, spares) if target > 0 else name == "kill" and target < -1 and _is_our_group(-target)):
+    is_group = name == "kill" and target < -1
+    if not (_is_our_group(-target, spares) if is_group else target > 0 and is_ours(target, spares)):
         raise caller.Denied
-    notice.proceed()
+    notice.proceed()  # The target is a register.

@@ -12,26 +12,25 @@ import errno
 import os
 import stat
 from _queue import SimpleQueue
+from typing import TYPE_CHECKING
 
 from jailbind.fs.paths import MOST_LINKS
-from jailbind.kernel import landlock, procfs, rights
-from jailbind.kernel.libc import AT_FDCWD, checked, libc
+from jailbind.kernel import landlock, procfs, renaming, rights
+from jailbind.kernel.libc import AT_FDCWD
 from jailbind.warden.broker import caller, leftovers, metadata, paths
 from jailbind.warden.broker.blanks import Blanks
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     import _socket
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from jailbind.kernel.seccomp import Notice
     from jailbind.warden.broker.ruleset import Ruleset
     from jailbind.warden.sandbox import Sandbox
 
 TMP = leftovers.TMP
-_MOST_NAMES = 4096
-_AT_SYMLINK_FOLLOW, _RENAME_NOREPLACE = 0x400, 1
-_RENAMEAT2 = {"x86_64": 316, "aarch64": 276}.get(os.uname().machine, -1)
+_MOST_NAMES, _MOST_WAITING = 4096, 64
+_AT_SYMLINK_FOLLOW = 0x400
 _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 # Programs that run in a folder beneath /tmp look upwards for these, and obey them.
 _RESERVED = (b"jailbind", b".git", b".hg", b"node_modules", b"conftest.py")
@@ -76,8 +75,8 @@ class Tmp:
         # A handle on each of the call's names, by its path. While it is open, no other file has that inode.
         self._own: dict[bytes, int] = {}
         self._listing = sandbox.scratch + leftovers.NAMES
-        # Handles on the FIFOs for whose other end a thread of ours waits.
-        self._waiting: set[int] = set()
+        # Handles on FIFOs, each with a lock that is held while a thread of ours waits for the other end.
+        self._waiting: dict[int, _thread.LockType] = {}
         self._blanks = Blanks(sandbox.blanks)
 
     def concerns(self, path: bytes) -> bool:
@@ -101,7 +100,14 @@ class Tmp:
             return False
         return self._is_own((follow and paths.resolved(path)) or paths.resolved(os.path.dirname(path)))
 
+    def holds(self, handle: int) -> bool:
+        """Whether a file is the call's. /proc shows one that was removed under its old path, which proves nothing."""
+        if (path := caller.real_path(handle)).endswith(b" (deleted)") and (status := os.fstat(handle)).st_nlink:
+            return os.path.lexists(path) and os.path.samestat(status, os.lstat(path)) and self._is_own(path)
+        return self._is_own(path)
+
     def _is_own(self, path: bytes) -> bool:
+        """For a resolved path. The host may have put a file of its own under a name that was the call's."""
         top = b"/".join(path.split(b"/", 3)[:3])
         try:
             return top in self._own and os.path.samestat(os.fstat(self._own[top]), os.lstat(top))
@@ -141,29 +147,28 @@ class Tmp:
 
     def _drop(self, place: _Place) -> None:
         os.close(self._own.pop(place.path))
-        self._sandbox.writable.remove(place.path)
-        self._sandbox.private.remove(place.path)
         os.unlink(self._listing + b"/" + place.name)
 
     def _claim(self, place: _Place) -> None:
         self._own[place.path] = os.open(place.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=place.folder)
-        self._sandbox.writable.append(place.path)
-        self._sandbox.private.append(place.path)
         os.makedirs(self._listing, exist_ok=True)
         os.symlink(place.path, self._listing + b"/" + place.name)
 
     def serve(self, notice: Notice, name: str, named: tuple[bytes, ...]) -> bool:
+        """Whether the call has been answered."""
+        kind, flags = paths.CALLS[name][0], paths.flags_of(notice, name)
         try:
-            fd = getattr(self, f"_{paths.CALLS[name][0]}")(notice, name, paths.flags_of(notice, name), *named)
+            if kind != "open":
+                _CHANGES[kind](self, notice, name, flags, *named)
+                notice.answer()
+            elif (fd := self._open(notice, name, flags, *named)) is not None:
+                caller.hand_over(notice, fd, flags)
         except _Declined:
             return False
-        if fd is None:
-            notice.answer()
-        elif fd >= 0:
-            caller.hand_over(notice, fd, paths.flags_of(notice, name))
         return True
 
-    def _open(self, notice: Notice, name: str, flags: int, path: bytes) -> int:
+    def _open(self, notice: Notice, name: str, flags: int, path: bytes) -> int | None:
+        """None if a thread is going to answer."""
         mode = paths.mode_of(notice, name) & 0o777
         for _ in range(MOST_LINKS if flags & (_EXCLUSIVE | os.O_NOFOLLOW) == os.O_CREAT else 0):
             if not os.path.islink(path) or os.path.exists(path):
@@ -185,19 +190,20 @@ class Tmp:
             if not self._is_own(real):
                 raise _Declined
             if stat.S_ISFIFO(os.fstat(handle).st_mode) and not flags & os.O_NONBLOCK:
-                self._waiting.add(fifo := os.dup(handle))
-                _thread.start_new_thread(self._open_fifo, (notice, fifo, flags))
-                return -1
+                self._await_other_end(notice, handle, flags)
+                return None
             return os.open(caller.alias(handle), flags, mode)
 
-    def _open_fifo(self, notice: Notice, fifo: int, flags: int) -> None:
-        with contextlib.suppress(OSError), _closing(fifo):
-            try:
-                caller.hand_over(notice, os.open(caller.alias(fifo), flags), flags)
-            except OSError as error:
-                notice.answer(error.errno or errno.EIO)
-            finally:
-                self._waiting.discard(fifo)
+    def _await_other_end(self, notice: Notice, handle: int, flags: int) -> None:
+        """The open of a FIFO blocks. Its thread outlasts a caller that is killed, so their number is bounded."""
+        for fifo in [fifo for fifo, busy in self._waiting.items() if not busy.locked()]:
+            del self._waiting[fifo]
+            os.close(fifo)
+        if len(self._waiting) >= _MOST_WAITING:
+            raise caller.failure(errno.ENFILE)
+        busy = self._waiting[fifo := os.dup(handle)] = _thread.allocate_lock()
+        busy.acquire()
+        _thread.start_new_thread(_open_fifo, (notice, fifo, flags, busy))
 
     def _mkdir(self, notice: Notice, name: str, _: int, path: bytes) -> None:
         with self._place(path, new=True) as place, _umask_of(notice):
@@ -219,20 +225,20 @@ class Tmp:
             if not source:
                 raise _Declined
             with _closing(caller.open_path(notice, AT_FDCWD, source, bool(flags & _AT_SYMLINK_FOLLOW))) as handle:
-                if not self._is_own(real := caller.real_path(handle)) and not self._in_scratch(real):
+                if not (self.holds(handle) or self._in_scratch(caller.real_path(handle))):
                     raise caller.failure(errno.EXDEV)
                 _check_kind(place, os.fstat(handle).st_mode)
                 os.link(caller.alias(handle), place.given, dst_dir_fd=place.folder)
 
     def _rename(self, notice: Notice, name: str, flags: int, source: bytes, path: bytes) -> None:
-        if flags & ~_RENAME_NOREPLACE:
+        if flags & ~renaming.NOREPLACE:
             raise _Declined
         try:
             with self._place(source, False, or_scratch=True) as old, self._place(path, True, or_scratch=True) as new:
                 _check_kind(new, os.lstat(old.name, dir_fd=old.folder).st_mode)
                 if new.on_top and not self._is_own(new.path):
-                    flags = _RENAME_NOREPLACE  # The host may have taken the name since it was found free.
-                checked(libc.syscall(_RENAMEAT2, old.folder, old.given, new.folder, new.given, flags))
+                    flags = renaming.NOREPLACE  # The host may have taken the name since it was found free.
+                renaming.rename(old.folder, os.fsdecode(old.given), new.folder, os.fsdecode(new.given), flags)
         except _Declined:
             if os.path.lexists(source) and all(map(_is_entry, (source, path))):
                 # As if /tmp were a file system of its own, so that programs fall back on copying.
@@ -243,17 +249,17 @@ class Tmp:
         with self._place(path, new=False) as place:
             (os.rmdir if flags & paths.AT_REMOVEDIR else os.unlink)(place.given, dir_fd=place.folder)
 
-    def _truncate(self, notice: Notice, name: str, _: int, path: bytes) -> int:
-        if not self._is_own(path):
-            raise _Declined
-        metadata.change(notice, name, self._sandbox.writable)
-        return -1
+    def _truncate(self, notice: Notice, name: str, _: int, path: bytes) -> None:
+        with _closing(_handle_on(path)) as handle:
+            if not self.holds(handle):
+                raise _Declined
+            metadata.set_length(notice, 1, caller.alias(handle))
 
     def bind(self, notice: Notice, sock: _socket.socket, path: bytes) -> bool:
         try:
             with self._place(path, new=True) as place, _umask_of(notice):
                 results: SimpleQueue[OSError | None] = SimpleQueue()
-                _thread.start_new_thread(_bind_within, (sock, path, place.folder, results))
+                _thread.start_new_thread(_bind_within, (sock, place, results))
                 if error := results.get():
                     raise error
         except _Declined:
@@ -275,14 +281,37 @@ class Tmp:
     def close(self) -> int:
         """Remove the call's names, and return the bytes that they held."""
         self._blanks.close()
-        for fifo in list(self._waiting):
-            with contextlib.suppress(OSError):
-                os.close(os.open(caller.alias(fifo), os.O_RDWR | os.O_NONBLOCK))
-        for path, handle in self._own.items():
-            if not self._is_own(path):
-                os.unlink(self._listing + path[len(TMP) :])  # Another program has put its own file there.
+        for fifo, busy in self._waiting.items():
+            with contextlib.suppress(OSError), _closing(fifo):
+                os.chmod(caller.alias(fifo), 0o600)
+                # With both ends open, the thread's open returns.
+                with _closing(os.open(caller.alias(fifo), os.O_RDWR)):
+                    busy.acquire()
+        total = sum(leftovers.discard(path) for path in self._own if self._is_own(path))
+        for handle in self._own.values():
             os.close(handle)
-        return leftovers.remove_names(self._listing)
+        leftovers.discard(self._listing)
+        return total
+
+
+_CHANGES: dict[str, Callable[..., None]] = {
+    "mkdir": Tmp._mkdir,
+    "mknod": Tmp._mknod,
+    "symlink": Tmp._symlink,
+    "link": Tmp._link,
+    "rename": Tmp._rename,
+    "unlink": Tmp._unlink,
+    "truncate": Tmp._truncate,
+}
+
+
+def _open_fifo(notice: Notice, fifo: int, flags: int, busy: _thread.LockType) -> None:
+    try:
+        caller.hand_over(notice, os.open(caller.alias(fifo), flags), flags)
+    except OSError as error:
+        caller.answer_late(notice, error.errno or errno.EIO)
+    finally:
+        busy.release()
 
 
 def _handle_on(path: bytes, follow: bool = True) -> int:
@@ -303,13 +332,13 @@ def _check_kind(place: _Place, mode: int) -> None:
         raise caller.failure(errno.EACCES)
 
 
-def _bind_within(sock: _socket.socket, path: bytes, folder: int, results: SimpleQueue[OSError | None]) -> None:
-    """A socket must be bound by the name that it is to report. So this thread can make one only in `folder`."""
+def _bind_within(sock: _socket.socket, place: _Place, results: SimpleQueue[OSError | None]) -> None:
+    """bind takes no handle, and so walks the path again. This thread confines itself to the folder that was checked."""
     try:
         with _closing(landlock.create_ruleset(rights.MAKE_SOCK, 0, 0)) as ruleset:
-            landlock.allow(ruleset, folder, rights.MAKE_SOCK)
+            landlock.allow(ruleset, place.folder, rights.MAKE_SOCK)
             landlock.enforce(ruleset)
-        sock.bind(path)
+        sock.bind(place.path)
         results.put(None)
     except OSError as error:
         results.put(error)

@@ -7,14 +7,15 @@ import fcntl
 import os
 import stat
 import struct
+from typing import TYPE_CHECKING
 
 from jailbind.kernel import procfs, rights
 from jailbind.kernel.libc import AT_FDCWD, checked, libc
 from jailbind.warden.broker import caller
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.kernel.seccomp import Notice
+    from jailbind.warden.broker.files import Files
     from jailbind.warden.broker.ruleset import Ruleset
 
 _DONT_FOLLOW = 0x2000000
@@ -26,9 +27,9 @@ class Unwatchable(Exception):
 
 
 class Watches:
-    def __init__(self, ruleset: Ruleset, private: list[bytes]) -> None:
+    def __init__(self, ruleset: Ruleset, files: Files) -> None:
         self._ruleset = ruleset
-        self._private = private
+        self._files = files
         # All instances share one inode. Each is told apart by a read lock on a byte of its own, which /proc shows.
         self._by_mark: dict[int, int] = {}
         self._marks = 0
@@ -63,7 +64,7 @@ class Watches:
             return False
         # The right to list a folder holds for a file in it, whose events a watch on the folder would show anyway.
         wanted = (rights.READ_DIR, rights.READ_FILE)
-        return not all(self._ruleset.denies(path, right) for right in wanted) or caller.lies_in(handle, self._private)
+        return not all(self._ruleset.denies(path, right) for right in wanted) or self._files.is_in_tmp(handle)
 
     def _sweep(self) -> None:
         held = {

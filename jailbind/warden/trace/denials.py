@@ -6,9 +6,10 @@ and is put off until a call has failed.
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from jailbind.kernel import procfs
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 from jailbind.warden.broker import caller, metadata
 from jailbind.warden.trace import needs
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.kernel.seccomp import Notice
     from jailbind.warden.sandbox import Sandbox

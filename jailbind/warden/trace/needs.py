@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import stat
+from typing import TYPE_CHECKING
 
 from jailbind.kernel import rights
 from jailbind.kernel.libc import AT_EMPTY_PATH, AT_FDCWD
 from jailbind.warden.broker import caller, paths
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from jailbind.kernel.seccomp import Notice
     from jailbind.warden.broker.ruleset import Ruleset

@@ -7,11 +7,12 @@ Options: "denied-paths" judges each path against the Landlock rules, and "paths"
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 from jailbind.kernel import procfs
+from jailbind.warden.broker import leftovers
 from jailbind.warden.trace import describing, needs
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
@@ -128,8 +129,8 @@ class Tracer:
         if found := needs.program(notice, name):
             self._programs.add(self._shown(found[0]), process)
             # The warden lets a program run from the call's names in /tmp, which no rule covers.
-            is_own = any((found[1] + b"/").startswith(root + b"/") for root in self._sandbox.private)
-            if self._judges_paths and not is_own:
+            own = leftovers.names(self._sandbox.scratch + leftovers.NAMES) if self._sandbox.scratch else ()
+            if self._judges_paths and not any((found[1] + b"/").startswith(root + b"/") for root in own):
                 self._judge(found[1], needs.EXECUTE, process)
 
     def _judge(self, path: bytes, need: Need, process: str) -> None:

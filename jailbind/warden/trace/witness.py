@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 from jailbind.warden.broker import caller, paths
 from jailbind.warden.broker.ruleset import Ruleset
 from jailbind.warden.trace.denials import Denials
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
