@@ -54,7 +54,7 @@ def test_signals_do_not_leave_the_call(project, bystander):
         "rt_tgsigqueueinfo": "raw('rt_tgsigqueueinfo', pid, pid, SIGCONT, info)",
     }
     expected = dict.fromkeys([*calls.values(), "os.killpg(pid, SIGCONT)", "raw('kill', pid | 1 << 32, 0)"], "EPERM")
-    expected["pidfd_send_signal(os.pidfd_open(pid), SIGCONT)"] = "EPERM" if ABI >= 6 else "ENOSYS"
+    expected["raw('pidfd_send_signal', raw('pidfd_open', pid, 0), SIGCONT, 0, 0)"] = "EPERM" if ABI >= 6 else "ENOSYS"
     receipt = check(project, expected, bystander + "info = struct.pack('3i116x', SIGCONT, 0, -1)", WIDEST)
     # Where Landlock refuses them, the warden never hears of it.
     assert_denied(receipt, {} if ABI >= 6 else dict.fromkeys(calls, 1) | {"kill": 3})
@@ -107,7 +107,7 @@ here, there = struct.pack("2Q", ctypes.addressof(word), 8), struct.pack("2Q", ad
     calls = {
         "process_vm_readv": "raw('process_vm_readv', pid, here, 1, there, 1, 0)",
         "process_vm_writev": "raw('process_vm_writev', pid, here, 1, there, 1, 0)",
-        "pidfd_getfd": "raw('pidfd_getfd', os.pidfd_open(pid), 0, 0)",
+        "pidfd_getfd": "raw('pidfd_getfd', raw('pidfd_open', pid, 0), 0, 0)",
         "move_pages": "raw('move_pages', pid, 0, 0, 0, 0, 0)",
         "migrate_pages": "raw('migrate_pages', pid, 2, struct.pack('Q', 1), struct.pack('Q', 1))",
         "ptrace": "raw('ptrace', 0x4206, pid, 0, 0)",
