@@ -43,16 +43,18 @@ class Views:
         if not draft:
             return View(root)
         overlay = draft.overlay()
-        is_apart = spec.searched not in (None, ".") and not overlay.touches(spec.searched or "")
-        if (is_apart or not overlay.entries) and not lasting:
+        if (spec.layer == "workspace" or not overlay.entries) and not lasting:
             return View(root, overlay.digest)
+        if spec.layer == "draft":
+            return self._copy(spec, survey, writable=False, draft_only=True)
         if any(beneath(path, root) or beneath(root, path) for path in (*survey.facts.read, *survey.facts.write)):
             return self._copy(spec, survey, writable=False, written=_written(overlay, survey), lasting=lasting)
         named = [grant.path[len(root) + 1 :] for grant in spec.grants]
         if not any(map(overlay.touches, named)):
             return View(root, overlay.digest)
         is_own = all(path in overlay.entries for path in named) and {grant.access for grant in spec.grants} == {"read"}
-        return self._copy(spec, survey, writable=False, draft_only=is_own and spec.confinement.cwd == ".")
+        is_all = spec.confinement.cwd == "." and not beneath(survey.site.program, root)
+        return self._copy(spec, survey, writable=False, draft_only=is_own and is_all)
 
     def _copy(
         self,
@@ -73,7 +75,7 @@ class Views:
         # so is a pin, so only jailbind's own readers and single processes with path arguments share one.
         is_reader = spec.confinement.git or (survey.outside is None and profile.limits.processes == 1)
         is_alone = writable or lasting or not is_reader or profile.hosts or profile.ports
-        shape, keep = _shape(profile, writable, written, draft_only, spec.searched is not None)
+        shape, keep = _shape(profile, writable, written, draft_only, spec.layer == "whole")
         wanted = Wanted(
             shape=shape,
             secrecy=survey.secrecy,
@@ -172,20 +174,31 @@ def site_in(view: View, survey: Survey, cache: "Lease | None") -> Site:
     inodes = (*direct.inodes, os.stat(cwd).st_ino)
     program = view.moved(direct.program)
     # An environment knows itself by its path, and the copy only links it.
-    is_own = _is_copied(view, os.path.dirname(direct.program)) and bool(survey.outside is not None)
+    is_own = beneath(direct.program, direct.root) and _is_copied(view, os.path.dirname(direct.program))
     is_writable = survey.confinement.profile.workspace == "copy"
     return Site(view.root, cwd, program if is_own else direct.program, is_writable, inodes)
 
 
 def program_digest(view: View, survey: Survey) -> str | None:
     """Of the file that will run, which a draft may have changed."""
-    if not (view.is_copy and view.draft_digest and beneath(survey.site.program, survey.site.root)):
+    if not (view.draft_digest and beneath(survey.site.program, survey.site.root)):
         return survey.program_sha256
     if not programs.is_program(moved := view.moved(survey.site.program)):
         raise ProgramMissing(" in the draft")
     if (found := programs.digest(moved)) != survey.program_sha256 and survey.confinement.sha256:
         raise JailUnavailable("in the draft, the tool's executable does not have the sha256 that the policy pins")
     return found
+
+
+def notes(survey: Survey) -> tuple[str, ...]:
+    """A draft has no say in which toolchain a jail gets, and the model must not think that it had."""
+    draft, start = survey.workspace.draft, len(survey.site.root) + 1
+    if not (draft and survey.confinement.profile.toolchains and (drafted := draft.overlay().paths)):
+        return ()
+    consulted = {path for supply in survey.facts.supplies for path in supply.consulted}
+    names = sorted(drafted.intersection(path[start:] for path in consulted if beneath(path, survey.site.root)))
+    listed = ", ".join(map(printable, names))
+    return (f"the toolchain was chosen without the draft's changes to {listed}",) if names else ()
 
 
 def grants_in(view: View, spec: JailSpec) -> Iterator[PathGrant]:
@@ -196,6 +209,9 @@ def grants_in(view: View, spec: JailSpec) -> Iterator[PathGrant]:
             yield grant._replace(path=path, inode=os.lstat(path).st_ino if grant.inode else 0)
         elif view.is_copy and grant.access == "write":
             raise Refusal("path_not_allowed", "in a draft, this tool cannot change a dependency or a very large file")
+        elif spec.layer == "workspace" and view.draft_digest and grant.access == "list":
+            # The draft's look-up gives no inode for a folder that it changes.
+            yield grant._replace(inode=os.lstat(grant.path).st_ino)
         else:
             yield grant
 

@@ -9,6 +9,7 @@ from jailbind import assert_receipts
 from jailbind.errors import JailbindError
 from jailbind.fs import snapshots
 from jailbind.fs.change import Change, digest
+from jailbind.workspace.views import making
 
 POLICY = """
     [profiles.copy]
@@ -233,7 +234,7 @@ def test_a_tool_with_a_write_grant_needs_a_pin_for_the_drafts_present_content(pr
 
 
 @pytest.mark.parametrize("folder", ["", "lib/own"])
-def test_every_built_in_tool_answers_as_if_the_draft_were_applied(project, folder):
+def test_every_built_in_tool_answers_as_if_the_draft_were_applied(project, folder, monkeypatch):
     top, project.root = project.root, project.root / folder
     files = {"a.py": "word = 1\n", "b.py": "word = 2\n", "dir/c.py": "word = 3\n", ".env.test": "word\n"}
     for name, text in (files | {".gitignore": "__pycache__/\n"}).items():
@@ -243,18 +244,27 @@ def test_every_built_in_tool_answers_as_if_the_draft_were_applied(project, folde
     for name in (".env", ".venv/pyvenv.cfg", "__pycache__/x.pyc"):
         project.write(name, "word\n")
     project.write(".venv/.gitignore", "*\n")
+    # git neither tracks nor ignores these.
+    for name in ("node_modules/left/index.js", "venv/pyvenv.cfg", "venv/lib/l.py", "inner/i.py"):
+        project.write(name, "word\n")
+    project.git("init", "-q", "inner")
+    project.write("large", "word\n" + "-\n" * 600_000)
+    monkeypatch.setattr(making, "LARGEST_COPIED", 0)
     edits = [
         ("edit_repo_file", {"path": "a.py", "old": "1", "new": "7"}),
         ("write_repo_file", {"path": "new/d.py", "content": "word = 4\n"}),
         ("move_repo_file", {"path": "dir", "to": "moved"}),
         ("delete_repo_file", {"path": "b.py"}),
+        ("write_repo_file", {"path": "__pycache__/e.py", "content": "word = 5\n"}),
+        ("write_repo_file", {"path": "inner/f.py", "content": "a\nword\nb\nc\nd\nword\n"}),
         ("write_repo_file", {"path": ".gitignore", "content": "__pycache__/\nnew/\n"}),
     ]
     questions = [
         *(("read_repo_file", {"path": path}) for path in ("a.py", "b.py", "moved/c.py", ".env")),
-        *(("list_repo_dir", {"path": path}) for path in (".", "new", "dir", ".venv")),
+        *(("list_repo_dir", {"path": path}) for path in (".", "new", "dir", ".venv", "inner")),
         *(("search_repo", {"pattern": "word", "path": path}) for path in (".", "moved", ".venv")),
         ("search_repo", {"pattern": "word", "include_ignored": True}),
+        ("search_repo", {"pattern": "word", "context": 1}),
         ("find_repo_files", {"pattern": "**/*.py"}),
         ("git_status", {}),
         ("git_diff", {}),
@@ -301,3 +311,37 @@ def test_a_file_that_only_the_draft_has_is_hidden_by_its_name(project, binder):
         for result in results:
             assert ("hunter2" in result.for_model()) == is_seen
             assert "note.txt" in result.for_model() or is_seen
+        assert results[0].withheld == (() if is_seen else ("note.txt", "private/key"))
+
+
+@pytest.mark.parametrize("profile", ["process", "copy", "docs"])
+def test_a_program_that_only_the_draft_has_is_run(project, profile):
+    binder = project.binder(POLICY, draft="fix")
+    assert "not found" in binder.execute(profile, ["./bin/run"]).detail
+    binder.draft.record([Change(path="bin/run", before=None, content=b"#!/bin/sh\necho new\n", mode=0o755)])
+    assert binder.execute(profile, ["./bin/run"]).stdout == "new\n"
+    change(binder, bin__run=None)
+    assert "not found" in binder.execute(profile, ["./bin/run"]).detail
+
+
+def test_a_change_that_has_no_say_in_the_toolchain_is_named(project, monkeypatch):
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    monkeypatch.setenv("PATH", "/usr/bin:/bin")
+    monkeypatch.setenv("PYENV_ROOT", str(project.outside))
+    (project.outside / "versions/3.1/bin").mkdir(parents=True)
+    (project.outside / "versions/3.1/bin/python3").symlink_to("/usr/bin/python3")
+    binder = project.binder(draft="fix")
+    change(binder, other="")
+    assert "draft" not in binder.execute("python", ["python3", "-c", "pass"]).for_model()
+    change(binder, **{".python-version": "3.1\n"})
+    assert "without the draft's changes to .python-version" in binder.execute("python", ["python3", "-V"]).for_model()
+
+
+def test_listing_and_searching_make_no_copy_of_the_workspace(project):
+    project.write("untouched", "word\n")
+    binder = project.binder(draft="fix")
+    change(binder, new__file="word\n")
+    assert binder.dispatch("list_repo_dir").stdout == "new/\nuntouched\n"
+    assert binder.dispatch("search_repo", {"pattern": "word"}).stdout == "new/file:1:word\nuntouched:1:word\n"
+    copied = {name for _, _, names in os.walk(os.environ["XDG_CACHE_HOME"]) for name in names}
+    assert "file" in copied and "untouched" not in copied

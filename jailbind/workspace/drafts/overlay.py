@@ -70,6 +70,10 @@ class Overlay:
         return hashlib.sha256(json.dumps(rows, separators=(",", ":")).encode()).hexdigest()
 
     @cached_property
+    def paths(self) -> frozenset[str]:
+        return frozenset(self.entries)
+
+    @cached_property
     def outline(self) -> frozenset[tuple[str, State]]:
         """All but the edits to files that exist anyway and that say nothing to git of other files."""
         return frozenset(
@@ -80,6 +84,11 @@ class Overlay:
 
     def blob(self, state: State) -> str:
         return f"{self._blobs}/{state}"
+
+    def program(self, path: str) -> State:
+        """The digest of the draft's own file, if that is executable."""
+        entry = self.entries.get(path)
+        return entry.now if entry and is_file(entry.now) and entry.shown_mode & stat.S_IXUSR else None
 
     def touches(self, path: str) -> bool:
         """Whether the draft has a say in what is at this path or beneath it."""

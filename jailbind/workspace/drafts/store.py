@@ -100,11 +100,6 @@ class Draft:
     def digest(self) -> str:
         return self.overlay().digest
 
-    @property
-    def version(self) -> object:
-        """Changes whenever the draft's effect on the list of files does."""
-        return self.overlay().outline
-
     def paths(self) -> list[str]:
         return sorted(self.overlay().entries)
 
