@@ -107,6 +107,11 @@ class PathGrant(NamedTuple):
     inode: int
 
 
+# What a built-in tool's command sees in a draft: the workspace with the draft laid over it, either of them alone, or
+# both with even the dependencies and caches as real files.
+Layer = Literal["both", "workspace", "draft", "whole"]
+
+
 class JailSpec(NamedTuple):
     confinement: Confinement
     argv: list[Text]
@@ -114,8 +119,7 @@ class JailSpec(NamedTuple):
     stdin: bytes = b""
     # A descriptor to read from instead: the operator's own input, or the file of a program that takes one.
     stdin_fd: int | None = None
-    # The one path that the command looks into, if it needs even the dependencies and caches there as real files.
-    searched: str | None = None
+    layer: Layer = "both"
     # The service that this starts, or else whose tool `service_call` it calls.
     service: str | None = None
     service_call: str | None = None

@@ -34,7 +34,7 @@ class PreparedCall:
     ) -> None:
         self.spec = spec
         self.planned = planned
-        self.notes = planned.notes
+        self.notes = planned.notes + viewing.notes(planned.survey)
         self.survey = survey = planned.survey
         self._placeholders: list[str] = []
         self._cache: Lease | None = None

@@ -166,13 +166,14 @@ def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey
         from jailbind.planning.egress import settings
 
         supplies.append(settings.supply(profile))
-    found = program.find(name, supplies, root, known, bool(profile.toolchains))
+    drafted = program.only_in_draft(name, workspace)
+    found = name if drafted else program.find(name, supplies, root, known, bool(profile.toolchains))
     system = [*grants.SYSTEM, *(roots.named(path, root) for path in profile.system)]
     # A rule holds on to an inode, and a name gets another only by a change to its folder.
     consulted += [os.path.dirname(path) for path in system if not lies_under(path, _SYNTHETIC)]
     consulted += [found, *(path for supply in supplies for path in supply.consulted)]
     stamps = {path: programs.stamp(path) for path in consulted}
-    digest = programs.digest(found)
+    digest = drafted or programs.digest(found)
     if confinement.sha256 and confinement.sha256 != digest:
         raise JailUnavailable("the tool's executable does not have the sha256 that the policy pins")
     if beneath(real := real_path(found), root):
