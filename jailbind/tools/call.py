@@ -1,9 +1,10 @@
 """One call of a built-in tool. Each command that it takes runs in the tool's jail, between one pair of receipts."""
 
+import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -12,7 +13,7 @@ from jailbind.errors import Refusal
 from jailbind.jail.facts import Supply
 from jailbind.jail.handle import Cancel, OnOutput
 from jailbind.jail.places import Text
-from jailbind.jail.spec import Confinement, JailSpec
+from jailbind.jail.spec import Confinement, JailSpec, Layer
 from jailbind.planning.prepared import PreparedCall
 from jailbind.policy.binding import Bound
 from jailbind.policy.paths import open_checked
@@ -82,8 +83,7 @@ class Call:
         self.values = bound.values
         self.workspace = workspace
         self.notes: list[str] = []
-        # Set once the call is known to take in ignored files, which the view of a draft otherwise only links.
-        self.searched: str | None = None
+        self._layer: Layer = "both"
         # Set if a pipe or a person takes the output, which is then neither paged nor clipped.
         self.on_output: OnOutput | None = None
         # The bytes for `on_output`, where they are not simply the result's text.
@@ -102,11 +102,24 @@ class Call:
         profile = self.bound.tool.profile
         return secrecy(profile.hide, profile.reveal)
 
+    @property
+    def drafted(self) -> frozenset[str]:
+        """The paths that the draft changes, if there is one."""
+        return self.workspace.draft.overlay().paths if self.workspace.draft else frozenset()
+
+    @contextlib.contextmanager
+    def seeing(self, layer: Layer) -> Iterator[None]:
+        earlier, self._layer = self._layer, layer
+        try:
+            yield
+        finally:
+            self._layer = earlier
+
     def attempt(self, argv: Sequence[Text], *, stdin: bytes = b"", git: Callable[[], Supply] | None = None) -> Ran:
         """Run a command, whatever its exit status. Raises Failed if it did not exit by itself."""
         spec = self.bound.spec
         confinement = _confinement(spec.confinement, str(argv[0]), git, False)
-        return self._attempt(JailSpec(confinement, list(argv), spec.grants, stdin, searched=self.searched))
+        return self._attempt(JailSpec(confinement, list(argv), spec.grants, stdin, layer=self._layer))
 
     def cat(self, word: str) -> Ran:
         """The file of the one path argument. A descriptor outlasts a save by rename, and lets cat start ahead."""

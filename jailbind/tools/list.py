@@ -3,11 +3,16 @@
 import codecs
 import os
 import re
+import stat
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from jailbind.result import few
 from jailbind.tools.call import TOO_LARGE, Answer, Call
 from jailbind.workspace.spelling import shown
+
+if TYPE_CHECKING:
+    from jailbind.workspace.drafts.overlay import Overlay
 
 # Quoted, because a name can hold a line feed.
 _ENTRY = re.compile(rb'^"(.*)"(/?)$', re.MULTILINE)
@@ -22,11 +27,28 @@ def _oddities(call: Call, names: list[str]) -> Iterator[str]:
         yield "this host's ls may show ? for an unusual character; finding the file by a glob gives its exact name"
 
 
-def answer(call: Call) -> Answer:
+def _listed(call: Call) -> list[str]:
     ran = call.run(call.bound.spec.argv)
     if ran.ending:
         call.notes.append(TOO_LARGE)
-    names = [os.fsdecode(codecs.escape_decode(name)[0] + slash) for name, slash in _ENTRY.findall(ran.output)]
+    return [os.fsdecode(codecs.escape_decode(name)[0] + slash) for name, slash in _ENTRY.findall(ran.output)]
+
+
+def _listed_in(call: Call, overlay: "Overlay") -> list[str]:
+    """The draft's names are laid over the workspace's, which needs no copy of it."""
+    folder = call.bound.spec.grants[0].path[len(overlay.root) + 1 :]
+    is_real = not folder or overlay.real_kind(folder) == stat.S_IFDIR
+    with call.seeing("workspace" if is_real else "draft"):
+        names = {name.rstrip("/"): name for name in _listed(call)}
+    for name in overlay.names.get(folder, ()):
+        kind = overlay.kind(os.path.join(folder, name))
+        names[name] = name + "/" * (kind == stat.S_IFDIR) if kind else ""
+    return [names[name] for name in sorted(names, key=os.fsencode) if names[name]]
+
+
+def answer(call: Call) -> Answer:
+    draft = call.workspace.draft
+    names = _listed_in(call, draft.overlay()) if draft else _listed(call)
     if not names:
         call.notes.append("the folder is empty")
     page = call.page(names, lambda name: f"{shown(name)}\n")

@@ -1,12 +1,15 @@
 """The built-in tool `search`. git is given the list of files as its index, so it opens no other."""
 
 import functools
+import heapq
+import operator
 import os
 import re
 from typing import NamedTuple
 
 from jailbind.errors import Refusal
 from jailbind.fs.paths import lies_under
+from jailbind.jail.spec import Layer
 from jailbind.result import few
 from jailbind.tools import globs, paging, patterns
 from jailbind.tools.call import TOO_LARGE, Answer, Call, Ran
@@ -29,22 +32,32 @@ _MOST_SAMPLED = 200
 
 # The name of a binary file, or else a line's file, number, column in bytes, and text. All are empty for a gap.
 Line = tuple[bytes, bytes, bytes, bytes, bytes]
+_GAP: Line = (b"", b"", b"", b"", b"")
+_name = operator.itemgetter(1)
 
 
 class Selection(NamedTuple):
-    as_index: bytes
+    indexes: dict[Layer, bytes]
     names: frozenset[str]
     withheld: list[str]
     binary: list[str]
 
 
+def _indexes(names: frozenset[str], drafted: frozenset[str]) -> dict[Layer, bytes]:
+    """The draft's files are searched apart from the rest, which needs no copy of the workspace."""
+    own = names & drafted
+    if not own:
+        return {"workspace": session.index_of(names)}
+    return {"workspace": session.index_of(names - own), "draft": session.index_of(own)}
+
+
 @functools.lru_cache(8)
-def _selected(scope: files.Scope, hidden: frozenset[str], glob: str) -> Selection:
+def _selected(scope: files.Scope, hidden: frozenset[str], glob: str, drafted: frozenset[str]) -> Selection:
     names = list(filter(globs.matcher(glob, scope.path), scope.names)) if glob else scope.names
     withheld = [name for name in names if lies_under(name, hidden)] if hidden else []
     binary = [] if glob or len(names) == 1 else list(filter(_NEVER_TEXT.fullmatch, names))
     wanted = frozenset(names).difference(withheld, binary)
-    return Selection(session.index_of(wanted), wanted, withheld, binary)
+    return Selection(_indexes(wanted, drafted), wanted, withheld, binary)
 
 
 def _parsed(ran: Ran) -> tuple[list[Line], set[str], set[str]]:
@@ -95,6 +108,26 @@ def _grep(call: Call, index: bytes) -> Ran:
     return call.accept(ran, (0, 1))
 
 
+def _found(call: Call, indexes: dict[Layer, bytes]) -> tuple[list[Line], set[str], set[str]]:
+    """As `_parsed` gives it, for all the layers."""
+    parts = []
+    for layer, index in indexes.items():
+        with call.seeing(layer):
+            ran = _grep(call, index)
+        call.main = call.main if call.main and call.main.status == 0 else ran
+        call.notes += [TOO_LARGE] * bool(ran.ending)
+        parts.append(_parsed(ran))
+    if len(parts) == 1:
+        return parts[0]
+    lines: list[Line] = []
+    has_gaps = call.values.get("context") and not call.values.get("names_only")
+    for line in heapq.merge(*(filter(_name, part[0]) for part in parts), key=_name):
+        if has_gaps and lines and (lines[-1][1], int(lines[-1][2]) + 1) != (line[1], int(line[2])):
+            lines.append(_GAP)
+        lines.append(line)
+    return lines, parts[0][1] | parts[1][1], parts[0][2] | parts[1][2]
+
+
 def _note_binaries(call: Call, found: set[str], by_name: list[str]) -> None:
     binary = sorted(found)
     marked = {name: marked_encoding(files.start_of(call, name)) for name in binary[:_MOST_SAMPLED]}
@@ -110,8 +143,11 @@ def _not_utf8(call: Call, scope: files.Scope, names: frozenset[str]) -> set[str]
     known = scope.is_utf8
     if unknown := names.difference(known):
         words = ["-l", f"-e{_STRAY_BYTE}"]
-        ran = call.accept(session.grep(call, session.index_of(unknown), words, as_bytes=True), (0, 1))
-        known |= dict.fromkeys(unknown, True) | dict.fromkeys(os.fsdecode(ran.output).split("\0")[:-1], False)
+        output = b""
+        for layer, index in _indexes(unknown, call.drafted).items():
+            with call.seeing(layer):
+                output += call.accept(session.grep(call, index, words, as_bytes=True), (0, 1)).output
+        known |= dict.fromkeys(unknown, True) | dict.fromkeys(os.fsdecode(output).split("\0")[:-1], False)
     return {name for name in names if known.get(name) is False}
 
 
@@ -126,13 +162,10 @@ def answer(call: Call) -> Answer:
     pattern, is_literal = values["pattern"], values.get("literal", False)
     scope = files.scope(call)
     glob = globs.from_workspace(values.get("glob", ""), call.workspace.root)
-    index, names, withheld, never_text = _selected(scope, files.hidden(call), glob)
+    indexes, names, withheld, never_text = _selected(scope, files.hidden(call), glob, call.drafted)
     size = len(names)
-    call.main = ran = _grep(call, index)
-    lines, binary, unsure = _parsed(ran)
+    lines, binary, unsure = _found(call, indexes)
     page = _page(call, lines)
-    if ran.ending:
-        call.notes.append(TOO_LARGE)
     if "\n" in pattern.strip("\n"):
         call.notes.append("each line of the pattern was searched for by itself")
     garbled = {os.fsdecode(name) for _, name, _, _, text in lines if not (text.isascii() or paging.is_utf8(text))}

@@ -1,6 +1,7 @@
 """The built-in tool `git_diff`. A patch is shown only if each name that git gave for it may be."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -21,6 +22,7 @@ _LONGEST_LINE = 1000
 # git tries each pathspec on each file.
 _MOST_PATHSPECS = 200
 # A folder of dependencies that nothing ignores would bury the real change.
+_NEXT_FILE = re.compile(rb"(?m)^(?=diff --git )")
 _MOST_UNTRACKED, _LARGEST_UNTRACKED = 200, 1 << 20
 
 
@@ -106,6 +108,17 @@ def _is_large(git: Git, name: str) -> bool:
     return os.path.isfile(path) and os.lstat(path).st_size > _LARGEST_UNTRACKED
 
 
+def _as_new(git: Git, names: set[str]) -> bytes | None:
+    if not names:
+        return b""
+    index = session.index_of([git.repository.prefix + name for name in names], git.snapshot.oid_bytes)
+    ran = git.attempt(["diff-index", "--patch", *_options(git), _empty_tree(git), "--"], index)
+    if ran.status:
+        git.call.warn(ran.errors)
+        return None
+    return git.accept(ran).output
+
+
 def _add_untracked(git: Git, names: list[str], diff: Diff) -> None:
     call = git.call
     diff.summary += [f"? {shown(git.folder + name)}\n" for name in names]
@@ -116,17 +129,17 @@ def _add_untracked(git: Git, names: list[str], diff: Diff) -> None:
     hidden = _hidden(git, first)
     diff.withheld += [git.folder + name for name in hidden]
     wanted = {name for name in first if name not in hidden and name[-1] != "/" and not _is_large(git, name)}
-    if wanted:
-        index = session.index_of([git.repository.prefix + name for name in wanted], git.snapshot.oid_bytes)
-        ran = git.attempt(["diff-index", "--patch", *_options(git), _empty_tree(git), "--"], index)
-        if ran.status:
-            # One unreadable file must not cost the changes to the tracked ones.
-            call.warn(ran.errors)
-            wanted = set()
-        else:
-            diff.patch += git.accept(ran).output
-            listed = few((shown(git.folder + name) for name in sorted(wanted)), 5)
-            call.notes.append(f"untracked, and shown as new: {listed}")
+    # A draft's copy has links in place of dependencies, so only its own files are read there.
+    own = {name for name in wanted if git.folder + name in call.drafted}
+    patch = _as_new(git, own)
+    with call.seeing("workspace"):
+        others = _as_new(git, wanted - own)
+    if patch is None or others is None:
+        wanted = set()  # One unreadable file must not cost the changes to the tracked ones.
+    elif wanted:
+        diff.patch += b"".join(sorted(_NEXT_FILE.split(patch + others))) if patch and others else patch + others
+        listed = few((shown(git.folder + name) for name in sorted(wanted)), 5)
+        call.notes.append(f"untracked, and shown as new: {listed}")
     if rest := [shown(git.folder + name) for name in names if name not in wanted and name not in hidden]:
         call.notes.append(f"untracked, and not shown here; read them instead: {few(rest, 10)}")
 

@@ -13,6 +13,7 @@ from jailbind.fs.programs import Stamp, stamp
 from jailbind.kernel.libc import RESOLVE_NO_SYMLINKS, open_resolved
 from jailbind.result import few
 from jailbind.tools.call import Call
+from jailbind.tools.git import drafted
 from jailbind.tools.git.session import Git, literal
 from jailbind.workspace.git import repository
 from jailbind.workspace.git.repository import Repository
@@ -81,8 +82,8 @@ _kept: "weakref.WeakKeyDictionary[Workspace, _Kept | None]" = weakref.WeakKeyDic
 
 def _add(listing: Listing, git: Git, paths: Collection[str], with_ignored: bool) -> None:
     words = ["ls-files", "-z", "-v", "--stage", "--deleted", "--others", *["--exclude-standard"] * (not with_ignored)]
-    ran = git.run([*words, "--", *map(literal, sorted(paths))])
-    records, base = os.fsdecode(ran.output).split("\0")[:-1], f"{git.call.workspace.root}/{git.folder}"
+    records, errors, overlay = drafted.listing(git, [*words, "--", *map(literal, sorted(paths))])
+    base = f"{git.call.workspace.root}/{git.folder}"
     untracked = [record[2:] for record in records if record[0] == "?"]
     files, submodules, gone = {name for name in untracked if name[-1] != "/"}, set(), set()
     for record in (record for record in records if record[0] != "?"):
@@ -99,11 +100,17 @@ def _add(listing: Listing, git: Git, paths: Collection[str], with_ignored: bool)
                 listing.overlooked.append(git.folder + name)
             if mode == _LINK:
                 listing.links.append(git.folder + name)
+    inner = sorted(submodules.union(name for name in untracked if name[-1] == "/"))
+    if overlay and overlay.entries:
+        own, removed = drafted.effect(git, overlay, paths, files, inner)
+        new = own - files if with_ignored else drafted.unignored(git, own - files)
+        files, gone, untracked = files | new, (gone - own) | removed, _sorted([*{*untracked, *new} - removed])
+        listing.links = [name for name in listing.links if name not in overlay.entries]
     listing.names += [git.folder + name for name in files - gone]
     listing.untracked[git.folder], listing.submodules[git.folder] = untracked, sorted(submodules)
     listing.sources.append((git.repository, git.snapshot))
-    listing.warnings += ran.errors
-    for folder in sorted(submodules.union(name for name in untracked if name[-1] == "/")):
+    listing.warnings += errors
+    for folder in inner:
         if f"{os.path.realpath(base + folder)}/" == base + folder and os.path.isdir(base + folder):
             _add(listing, Git(git.call, git.folder + folder), ["."], with_ignored)
 
@@ -165,8 +172,8 @@ def _updated(call: Call, kept: _Kept, now: _Kept, touched: set[str]) -> Listing 
     if kept.surroundings != now.surroundings or not _has_same_sources(listing):
         return None
     names = {path[len(root) + 1 :] for path in touched}
-    drafted = {name for name, _ in kept.entries.items() ^ now.entries.items()}
-    for name in names | drafted:
+    edited = {name for name, _ in kept.entries.items() ^ now.entries.items()}
+    for name in names | edited:
         listing.is_utf8.pop(name, None)
     # An edit to a listed file leaves the list as it is.
     changed = {
@@ -185,8 +192,8 @@ def whole(call: Call, fresh: bool = False) -> Listing:
     workspace = call.workspace
     kept, overlay = _kept.get(workspace), workspace.draft and workspace.draft.overlay()
     changes = workspace.changes_since(kept.mark if kept else None, call.secrecy)
-    drafted = (overlay.entries, overlay.outline) if overlay else ({}, frozenset())
-    now = _Kept(Listing(), frozenset(), changes.mark, _surroundings(workspace), *drafted)
+    of_draft = (overlay.entries, overlay.outline) if overlay else ({}, frozenset())
+    now = _Kept(Listing(), frozenset(), changes.mark, _surroundings(workspace), *of_draft)
     listing = _updated(call, kept, now, changes.paths) if kept and changes.paths is not None and not fresh else None
     listing = listing or _listed(call, ".", with_ignored=False)
     if fresh and kept and changes.paths == set() and kept[3:] == now[3:] and listing.says_the_same(kept.listing):
@@ -241,7 +248,6 @@ def scope(call: Call, fresh: bool = False) -> Scope:
     """The files that the call's `path` and `include_ignored` ask for. A path that git ignores is taken as it is."""
     path = call.values["path"]
     if call.values.get("include_ignored") or not ((found := _unignored(call, path, fresh)).names or path == "."):
-        call.searched = path
         listing = _listed(call, path, with_ignored=True)
         found = Scope(path, listing.names, listing, with_ignored=True)
     if absent := within(found.listing.not_checked_out, path):
@@ -253,11 +259,15 @@ def hidden(call: Call) -> frozenset[str]:
     """The files and folders on disk that no tool may read."""
     root, paths = f"{call.workspace.root}/", call.workspace.restrictions(call.secrecy).hidden
     names = (path[len(root) :] for path in paths if path.startswith(root))
-    return frozenset(name for name in names if not name.startswith(".git/"))
+    # The draft may have been written under a policy that hides less.
+    own = filter(call.secrecy.hides, call.drafted)
+    return frozenset(name for name in (*names, *own) if not name.startswith(".git/"))
 
 
 def start_of(call: Call, name: str) -> bytes:
     """A file's first four bytes, which decide no more than the wording of a note."""
+    if call.workspace.draft and name in call.drafted:
+        return (call.workspace.draft.read(name) or b"")[:4]
     try:
         path = os.fsencode(f"{call.workspace.root}/{name}")
         with open(open_resolved(path, os.O_RDONLY | os.O_NONBLOCK, RESOLVE_NO_SYMLINKS), "rb", buffering=0) as file:
