@@ -166,3 +166,18 @@ def test_settings_are_read_and_written_as_git_does(project):
         assert [entry if "\n" in entry else f"{entry}\ntrue" for entry in listed] == [
             f"{'.'.join(filter(None, setting[:3]))}\n{setting.value}" for setting in settings
         ]
+
+
+def test_a_program_that_reads_the_git_folder_by_itself_gets_it_without_its_secrets(project, commit):
+    commit({"a": "1\n"}, "first")
+    project.write("a", "2\n")
+    project.git("stash", "-q")
+    project.git("pack-refs", "--all")
+    project.git("remote", "add", "origin", "https://pat:s3cret@example.invalid/repo")
+    script = f"{shutil.which('git')} log --all --format=%s && cat .git/config .git/packed-refs"
+    result = project.binder().execute("process", ["sh", "-c", script])
+    assert result.ok, result.stderr
+    assert result.stdout.startswith("first\n[core]")
+    assert "https://example.invalid/repo" in result.stdout
+    assert "s3cret" not in result.stdout
+    assert "stash" not in result.stdout

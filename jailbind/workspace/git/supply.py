@@ -1,6 +1,7 @@
 """What a jail needs for git to work in it: the user's git, the objects, and the way to the private git folder."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterator
 
@@ -8,7 +9,7 @@ from jailbind.fs.files import read_small
 from jailbind.fs.mirror import File, Link, Tree, mirror
 from jailbind.fs.paths import ancestors, beneath, real_path
 from jailbind.jail.facts import Supply
-from jailbind.workspace.git import config, installation, private, repository
+from jailbind.workspace.git import config, gitdata, installation, private, repository
 from jailbind.workspace.git.repository import Repository
 from jailbind.workspace.git.snapshot import Snapshot, snapshot
 
@@ -78,6 +79,27 @@ def common(root: str, home: str) -> Supply:
     )
 
 
+def _redacted(found: Repository, root: str) -> tuple[dict[str, str], tuple[str, ...]]:
+    """For programs that read a git folder in the workspace by themselves: its hidden files, and those looked at."""
+    texts, consulted = {}, []
+    for one in _with_submodules(found, root):
+        for folder, name, redact in (
+            (one.common, "config", gitdata.without_credentials),
+            (one.own, "config.worktree", gitdata.without_credentials),
+            (one.common, "packed-refs", _without_stash),
+        ):
+            if beneath(folder, root):
+                consulted.append(path := f"{folder}/{name}")
+                if (text := redact(repository.data(folder, name) or b"")) is not None:
+                    texts[path] = os.fsdecode(text)
+    return texts, tuple(consulted)
+
+
+def _without_stash(packed: bytes) -> bytes | None:
+    rest, count = re.subn(rb"(?m)^\w+ refs/stash\n", b"", packed)
+    return rest if count else None
+
+
 def for_tool(root: str, home: str, *, in_copy: bool, is_pinned: bool) -> Supply:
     """For a profile that can read the workspace. A copy has a private git folder in it, which git finds unaided."""
     supply, found = common(root, home), repository.find(root)
@@ -97,7 +119,10 @@ def for_tool(root: str, home: str, *, in_copy: bool, is_pinned: bool) -> Supply:
         if not placed or snapshot(found) is not placed[0]:
             placed[:] = [private.place(found, data, found.top)]
 
+    redacted, consulted = _redacted(found, root)
     return supply._replace(
+        redacted=redacted,
+        consulted=(*supply.consulted, *consulted),
         bins=(folder,),
         # Read-only, like the real one: a commit that went nowhere must not look like a success.
         support=(folder, data),
