@@ -24,6 +24,8 @@ class Supply(NamedTuple):
     blank: tuple[str, ...] = ()
     # What the tool reads in place of these files, where the warden sees every open. The text can name the workspace.
     stand_ins: Mapping[str, Text] = MappingProxyType({})
+    # The same for hidden files: each text is the file less its secrets.
+    redacted: Mapping[str, str] = MappingProxyType({})
     # Folders of jailbind's own making. They lie among its hidden files, and are granted all the same.
     support: tuple[str, ...] = ()
     write: tuple[str, ...] = ()

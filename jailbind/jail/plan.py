@@ -33,6 +33,7 @@ def _stand_ins(facts: Facts, site: Site) -> dict[bytes, bytes]:
     filled = {path: places.show(places.fill(text, {"workspace": site.root})) for path, text in texts.items()}
     # What is made from a hidden file would show it.
     shown = {path: text for path, text in filled.items() if not (text and lies_under(path, facts.hidden))}
+    shown |= {path: text for supply in facts.supplies for path, text in supply.redacted.items()}
     return {os.fsencode(path): os.fsencode(text) for path, text in shown.items()}
 
 
