@@ -48,6 +48,13 @@ def model(session):
 
 
 @nox.session
+def differential(session):
+    """Status, diff and search against the user's own git, in many more generated repositories."""
+    _prepare(session)
+    session.run("pytest", "-q", "tests/tools/test_differential.py", *session.posargs, env={"JAILBIND_SEEDS": "40"})
+
+
+@nox.session
 def frameworks(session):
     """The recipes in docs/frameworks.md, through the real libraries."""
     _prepare(session, "langchain", "langchain-openai", "pydantic-ai-slim[openai]", "openai-agents")
