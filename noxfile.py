@@ -160,6 +160,7 @@ def bench(session):
     )
     for name in session.posargs[:1] or (
         "replay",
+        "pace",
         "calls",
         "scale",
         "index",
