@@ -117,6 +117,8 @@ def _details(tool: dict[str, Any]) -> Iterator[str]:
     elif tool["service"]:
         fixed = f", always with {json.dumps(tool['fixed_args'])}" if tool["fixed_args"] else ""
         yield f"calls {tool['call']} of the service {tool['service']}{fixed}"
+    elif not (tool["argv"] or tool["function"]):
+        yield "runs commands that are built into jailbind"
     elif tool["function"]:
         yield f"calls {tool['function']}"
     else:

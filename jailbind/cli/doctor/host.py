@@ -93,8 +93,10 @@ def extras(needs_hosts: bool) -> Iterator[Finding]:
     present = [extra for extra, (module, _) in _EXTRAS.items() if importlib.util.find_spec(module)]
     if present:
         yield Finding("ok", "extras", ", ".join(present))
-    for extra, (module, use) in _EXTRAS.items():
+    for extra, (_, use) in _EXTRAS.items():
         if extra not in present:
-            remedy = f"install jailbind again with [{extra}], or: pip install {module}"
+            remedy = (
+                f"install jailbind again with [{extra}], as in: pipx install --force '.[{','.join([*present, extra])}]'"
+            )
             status: Literal["fail", "note"] = "fail" if needs_hosts and extra == "hosts" else "note"
-            yield Finding(status, f"extra {extra}", f"not installed; only {use} needs it", remedy)
+            yield Finding(status, f"extra {extra}", f"not installed; it is needed only for {use}", remedy)
