@@ -94,6 +94,14 @@ class Overlay:
         """Whether the draft has a say in what is at this path or beneath it."""
         return path in self.entries or path in self.names or not self.entries.keys().isdisjoint(parents(path))
 
+    def open(self, path: str) -> int | None:
+        """A descriptor of the draft's own file. None if it has none there, or has changed since this was read."""
+        entry = self.entries.get(path)
+        try:
+            return os.open(self.blob(entry.now), os.O_RDONLY) if entry and is_file(entry.now) else None
+        except FileNotFoundError:
+            return None
+
     def shows_workspace_at(self, path: str) -> bool:
         """Whether the way to this path is the workspace's own, so that what it has there shows through."""
         for folder in parents(path):
