@@ -125,10 +125,14 @@ class Call:
         """The file of the one path argument. A descriptor outlasts a save by rename, and lets cat start ahead."""
         spec, draft = self.bound.spec, self.workspace.draft
         (grant,) = spec.grants
-        if draft and draft.overlay().touches(grant.path[len(self.workspace.root) + 1 :]):
+        path = grant.path[len(self.workspace.root) + 1 :]
+        if not (draft and draft.overlay().touches(path)):
+            file: int | None = open_checked(grant, self.workspace, self.secrecy)
+        else:
+            file = None if self.workspace.why_hidden(grant.path, self.secrecy) else draft.overlay().open(path)
+        if file is None:
             return self.run(["cat", "--", word])
         confinement = _confinement(spec.confinement, "cat", None, True)
-        file = open_checked(grant, self.workspace, self.secrecy)
         try:
             return self.accept(self._attempt(JailSpec(confinement, ["cat", "--", word], stdin_fd=file)))
         finally:
