@@ -1,5 +1,6 @@
 """An MCP server behind pinned ids."""
 
+import contextlib
 import gc
 import json
 import os
@@ -16,6 +17,7 @@ from support import wait_until
 
 from jailbind import Binder
 from jailbind.jail.handle import Cancel
+from jailbind.jail.pool import Pool
 
 WRITE = """
 [tools.write]
@@ -186,9 +188,10 @@ def test_closing_the_binder_ends_a_call_in_flight(project, wrapped):
 
 
 def test_a_binder_that_is_dropped_takes_its_server_along(project, wrapped):
-    pid = act(Binder(project.root, project.policy(wrapped()), project.log)).stdout
-    gc.collect()
-    wait_until(lambda: is_gone(pid) and len(project.receipts()) == 4)
+    with contextlib.closing(Pool()) as pool:
+        pid = act(Binder(project.root, project.policy(wrapped()), project.log, pool=pool)).stdout
+        gc.collect()
+        wait_until(lambda: is_gone(pid) and len(project.receipts()) == 4)
 
 
 @pytest.mark.parametrize("end", ["pass", "os.kill(os.getpid(), 9)"])
@@ -284,7 +287,36 @@ def test_a_gated_call_does_not_even_start_the_server(project, wrapped):
     assert binder.dispatch("write", {"path": "a", "text": "b"}).error == "approval_required"
     assert [line["event"] for line in project.receipts()] == ["refused"]
     assert binder.dispatch("write", {"path": "a", "text": "b"}, approver=lambda pin: not pins.append(pin)).ok
-    assert ([pin.kind for pin in pins], (project.root / "a").read_text()) == (["call", "diff"], "b")
+    assert ([pin.kind for pin in pins], (project.root / "a").read_text()) == (["call"], "b")
+    assert pins[0].reach == ("can write: a, with exactly the value of `text`, as a new file",)
+    assert project.receipts()[-2]["pin"] == pins[0].id
+    binder.close()
+    assert project.cli("receipts", "verify", project.log).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("also", "kinds"),
+    [
+        ("", ["call"]),
+        ("file.write('!')", ["call", "diff"]),
+        ("open('other', 'w')", ["call", "diff"]),
+        ("os.chmod('a', 0o755)", ["call", "diff"]),
+    ],
+)
+def test_a_calls_pin_covers_only_the_write_that_it_spelled_out(project, wrapped, also, kinds):
+    binder, pins = project.binder(wrapped(WRITE)), []
+    server, write = (project.root / "server.py").read_text(), 'return text(file.write(arguments["text"]))'
+    project.write("server.py", server.replace(write, f"{also or 'pass'}; {write}"))
+    project.write("a", "old")
+    binder.dispatch("write", {"path": "a", "text": "b"}, approver=lambda pin: pins.append(pin) or pin.kind == "call")
+    assert ([pin.kind for pin in pins], (project.root / "a").read_text()) == (kinds, "old" if also else "b")
+    assert "in place of all that it holds" in pins[0].reach[0]
+
+
+def test_a_write_is_asked_for_again_if_its_file_changes_after_the_pin(project, wrapped):
+    binder = project.binder(wrapped(WRITE))
+    result = binder.dispatch("write", {"path": "a", "text": "b"}, approver=lambda _: bool(project.write("a", "mine")))
+    assert (result.error, (project.root / "a").read_text()) == ("approval_required", "mine")
 
 
 def test_what_a_tool_that_is_not_mutating_writes_is_dropped(project, wrapped):
