@@ -10,6 +10,7 @@ from jailbind.approvals.edits.editor import requested
 from jailbind.approvals.outcomes import changed_by, placing
 from jailbind.approvals.pin import Pin
 from jailbind.approvals.preview import is_stale, present_digest
+from jailbind.approvals.spelled import Spelled, spelled_out
 from jailbind.approvals.store import Pins
 from jailbind.errors import JailbindError, JailUnavailable, Refusal
 from jailbind.fs.change import Change
@@ -58,6 +59,7 @@ class Gate:
         self._reach = [*_reach_of(tool.profile), *through]
         # In a draft, a tool that writes to its path arguments runs in a copy too.
         self._stages = tool.stages or bool(self._draft and self._named)
+        self._spelled = self._spelled_out() if tool.remote and self._stages and not self._draft else None
         self._pin: Pin | None = None
         self._staged: Pin | None = None
         self._notes: tuple[str, ...] = ()
@@ -87,8 +89,21 @@ class Gate:
 
     # Deciding.
 
+    def _spelled_out(self) -> Spelled | None:
+        tool, root = self.bound.tool, self.workspace.root
+        found, hiding = (
+            spelled_out(self.bound.values, root, tool.confinement.cwd),
+            secrecy(tool.profile.hide, tool.profile.reveal),
+        )
+        # A pin's id follows from the file's digest, and the model is told the id.
+        return found if found and not self.workspace.why_unwritable(f"{root}/{found.path}", hiding) else None
+
+    def _was_shown(self, pin: Pin) -> bool:
+        """Whether the approved pin of the call has already shown all of this diff."""
+        return bool(self._pin and self._spelled and self._spelled.is_all_of(pin.changes, self._pin))
+
     def _needs_person(self, pin: Pin) -> bool:
-        return self.bound.tool.gate == "human" or bool(pin.run_by)
+        return (self.bound.tool.gate == "human" and not self._was_shown(pin)) or bool(pin.run_by)
 
     def _admit_call(self) -> Pin | None:
         """The approved pin that this run needs, or None if it needs none."""
@@ -104,6 +119,9 @@ class Gate:
         tool, values, spec = self.bound
         root, declared, is_call = self.workspace.root, tool.args, kind == "call"
         named = [grant.path for grant in spec.grants if is_call and grant.access != "list"]
+        spelled = [self._spelled] if self._spelled and is_call else []
+        named += [f"{root}/{each.path}" for each in spelled]
+        files = {path[len(root) + 1 :]: present_digest(path) for path in named}
         writable = [] if self._stages or not is_call else self._named
         granted = [path.removeprefix("{workspace}/") for path in tool.profile.write if is_call]
         touched = [
@@ -118,13 +136,17 @@ class Gate:
             args={name: value for name, value in values.items() if value != declared[name].default},
             workspace=root,
             policy_sha256=self.policy.sha256,
-            files={path[len(root) + 1 :]: present_digest(path) for path in named},
+            files=files,
             changes=tuple(changes),
             draft=self._draft.name if self._draft else None,
             draft_sha256=self._draft_digest,
             argv=tuple(map(places.show, spec.argv)),
             stdin=spec.stdin.decode(errors="surrogateescape"),
-            reach=(*self._reach, *(f"can write: {g.path}{' (a new file)' * (not g.inode)}" for g in writable)),
+            reach=(
+                *self._reach,
+                *(f"can write: {g.path}{' (a new file)' * (not g.inode)}" for g in writable),
+                *(each.shown(bool(files[each.path])) for each in spelled),
+            ),
             run_by={path: runner for path in touched if (runner := self.workspace.run_by(f"{root}/{path}"))},
             policy=self.policy.path,
             receipts=self.recorder.log.path,
@@ -272,7 +294,10 @@ class Gate:
         self._check_writable(diff.changes)
         place = placing(self.workspace.root, diff.changes, self.options.get("cancel"))
         carry = prepare_carrying(self._pins, approved, self.policy) if approved else None
-        result = self._using(approved, True, lambda called: self._placed(called, place))
+        shown = self._pin.id if self._pin and not approved and self._was_shown(diff) else None
+        result = self._using(
+            approved, True, lambda called: self._placed(called._replace(pin=called.pin or shown), place)
+        )
         if carry and result.ok:
             carry()
         return dataclasses.replace(result, **diff.ran) if result.ok else result
