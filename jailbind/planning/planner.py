@@ -97,6 +97,8 @@ class Planner:
             if not (known and known.survey.facts.host is host and known.survey.is_current()):
                 if len(self._planned) > _MOST_CONFINEMENTS:
                     self._planned.clear()
-                known = self._planned[confinement] = Planned(survey(confinement, self._workspace, host), known)
+                known = self._planned[confinement] = Planned(
+                    survey(confinement, self._workspace, host, known and known.survey), known
+                )
             provision(known.survey.facts)
             return known

@@ -37,20 +37,23 @@ class Survey:
     secrecy: secrets.Secrecy
     restrictions: Restrictions
     program_sha256: str | None
+    # The toolchains, with the programs on the operator's PATH.
+    installed: tuple[Supply, ...]
     # The folders outside the workspace that were searched. None if nothing was, not even the workspace.
     outside: frozenset[str] | None
     stamps: Mapping[str, programs.Stamp]
     variables: Mapping[str, str | None]
 
     def is_current(self) -> bool:
+        return self.has_same_host() and self.has_same_restrictions()
+
+    def has_same_host(self) -> bool:
         for path, stamp in self.stamps.items():
             if programs.stamp(path) != stamp:
                 return False
         if _variables(self.confinement.profile) != self.variables:
             return False
-        if self.facts.cache and self.facts.cache != _cache(self.confinement, self.workspace):
-            return False
-        return self.has_same_restrictions()
+        return not self.facts.cache or self.facts.cache == _cache(self.confinement, self.workspace)
 
     def has_same_restrictions(self) -> bool:
         return self.outside is None or self.workspace.restrictions(self.secrecy, self.outside) is self.restrictions
@@ -134,7 +137,7 @@ def _require_listener(confinement: Confinement, host: Host) -> None:
             raise JailUnavailable(f"{wanted} needs a seccomp listener, and an outer process holds the only one")
 
 
-def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey:
+def survey(confinement: Confinement, workspace: Workspace, host: Host, earlier: Survey | None = None) -> Survey:
     """Raises JailUnavailable if the jail cannot be as the profile states. Call it with the workspace's lock held."""
     _require_listener(confinement, host)
     profile, root = confinement.profile, workspace.root
@@ -161,7 +164,10 @@ def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey
     known = plan.known_places(root, cache)
     name = program.named(confinement.program, cwd, known)
     supplies = _git(confinement, root) if root in (*read, *write) else []
-    supplies += _toolchains(confinement, root, cwd, name, cache, host)
+    # Only a toolchain depends on the workspace's names, and searching PATH again would double a git call after an edit.
+    kept = earlier.installed if earlier and not profile.toolchains and earlier.has_same_host() else None
+    installed = tuple(_toolchains(confinement, root, cwd, name, cache, host)) if kept is None else kept
+    supplies += installed
     if profile.hosts:
         from jailbind.planning.egress import settings
 
@@ -210,6 +216,7 @@ def survey(confinement: Confinement, workspace: Workspace, host: Host) -> Survey
         secrecy=secrecy,
         restrictions=restrictions,
         program_sha256=digest,
+        installed=installed,
         outside=outside,
         stamps=stamps,
         variables=variables,
