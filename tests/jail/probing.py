@@ -142,5 +142,6 @@ def is_gone(process):
 
 def keeper_of(pools, agent=None):
     """The keeper whose scratch folders are in `pools`, among the agent's own children."""
-    (keeper,) = [child for child in psutil.Process(agent).children() if str(pools) in child.cmdline()]
+    living = [child for child in psutil.Process(agent).children() if child.status() != psutil.STATUS_ZOMBIE]
+    (keeper,) = [child for child in living if str(pools) in child.cmdline()]
     return keeper
