@@ -98,7 +98,7 @@ class Planner:
                 if len(self._planned) > _MOST_CONFINEMENTS:
                     self._planned.clear()
                 known = self._planned[confinement] = Planned(
-                    survey(confinement, self._workspace, host, known and known.survey), known
+                    survey(confinement, self._workspace, host, known.survey if known else None), known
                 )
             provision(known.survey.facts)
             return known
