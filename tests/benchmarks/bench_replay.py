@@ -87,7 +87,7 @@ def through_mcp(root):
 
 def as_commands(name, root):
     env = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": str(root), "TMPDIR": str(root / ".git")}
-    run = sandboxes([sys.prefix, sys.base_prefix, "/dev/urandom"], root, env, [root], ["/dev/null"])[name]
+    run = sandboxes([sys.prefix, sys.base_prefix, "/etc", "/dev/urandom"], root, env, [root], ["/dev/null"])[name]
     return lambda step: run([shutil.which(step.argv[0], path=env["PATH"]), *step.argv[1:]]).decode()
 
 
