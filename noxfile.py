@@ -158,18 +158,6 @@ def bench(session):
     session.run(
         "npm", "install", "--silent", "--global", "--prefix", home, "@anthropic-ai/sandbox-runtime", external=True
     )
-    for name in session.posargs[:1] or (
-        "replay",
-        "pace",
-        "calls",
-        "scale",
-        "index",
-        "mcp",
-        "receipts",
-        "audit",
-        "proxy",
-        "services",
-        "changes",
-        "views",
-    ):
+    sections = "replay pace calls mcp views changes services proxy doors scale index tools receipts audit".split()
+    for name in session.posargs[:1] or sections:
         session.run("python", f"tests/benchmarks/bench_{name}.py", *session.posargs[1:])
