@@ -57,7 +57,6 @@ def do_the_main_job(jailbind, project):
 
 
 def check_that_the_workspace_shadows_no_module(jailbind, project):
-    """Case G2."""
     marker = project.outside / "imported"
     for name in ("ctypes.py", "jailbind/__init__.py", "json.py", "psutil.py", "argparse.py", "sitecustomize.py"):
         project.write(name, f"open({str(marker)!r}, 'w').close()")

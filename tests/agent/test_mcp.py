@@ -62,7 +62,7 @@ def text(result):
 
 @both_versions
 async def test_a_session_over_stdio(repo, version):
-    """With case G3: the client's roots widen nothing."""
+    """The client's roots widen nothing."""
     (repo.outside / "other.txt").write_text("private")
     shown = []
 
@@ -90,7 +90,7 @@ async def test_a_session_over_stdio(repo, version):
 
 @both_versions
 async def test_progress_and_cancellation(repo, naps, version):
-    """With case D5: a tool that reads its input meets the end of it, while another request is under way."""
+    """A tool that reads its input meets the end of it, while another request is under way."""
     progress = asyncio.Queue()
 
     async def note(done, total, message):

@@ -93,7 +93,6 @@ def test_a_timeout_and_a_signal_have_their_statuses(project, script):
 
 
 def test_only_an_observed_denial_is_reported(project, script):
-    """Case F1."""
     claimed = project.cli("call", "go", *script("echo Operation not permitted >&2; exit 1"))
     real = project.cli("call", "go", *script("chroot / true 2>/dev/null"))
     assert "the jail denied" not in claimed.stderr

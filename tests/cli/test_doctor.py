@@ -74,7 +74,6 @@ def test_an_untrusted_policy_does_not_stop_the_other_checks(project):
 
 
 def test_a_host_without_landlock(project):
-    """Case B4."""
     jailbind = [sys.executable, "-c", WITHOUT_LANDLOCK, *JAILBIND]
     done = project.unjailed([*jailbind, "doctor", "--json"])
     assert done.returncode == 1
@@ -93,7 +92,7 @@ def _with_rules(project, monkeypatch, capsys, change):
 
 
 def test_a_grant_that_does_not_hold_names_the_file_system(project, monkeypatch, capsys):
-    """Case B5: on 9p the kernel takes the workspace's rule, and then acts as if there were none."""
+    """On 9p the kernel takes the workspace's rule, and then acts as if there were none."""
 
     def without_workspace(rules):
         return {path: access for path, access in rules.items() if not beneath(path, str(project.root))}

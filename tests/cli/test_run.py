@@ -58,7 +58,6 @@ def test_on_unknown_refuse_goes_on_and_still_fails(project, run):
 
 
 def test_empty_arguments_are_no_arguments(run):
-    """Case E1."""
     calls = [{"intent": "list_repo_dir", **args} for args in ({}, {"args": None}, {"args": ""}, {"args": {}})]
     done = run(json.dumps([*calls, {"intent": "read_repo_file", "args": {"path": "a", "offset": None}}]), "--json")
     assert (done.returncode, [result["stdout"] for result in results(done)]) == (0, [*["a\n"] * 4, "hello"])
