@@ -281,7 +281,9 @@ def test_a_program_can_ask_for_its_auxiliary_vector(project, monkeypatch, profil
         print(dict(zip(vector[::2], vector[1::2]))[6])
     """
     result = project.jailed(python(script), f'extends = "{profile}"\ntoolchains = ["python"]')
-    assert (result.stdout, result.receipt["denied_syscalls"]) == (f"{os.sysconf('SC_PAGESIZE')}\n", {})
+    assert result.stdout == f"{os.sysconf('SC_PAGESIZE')}\n"
+    # conda's Python looks its user up at start, for which libc asks for a socket.
+    assert result.receipt["denied_syscalls"].keys() <= {"socket"}
 
 
 def test_a_folder_on_the_way_to_a_grant_opens_as_an_empty_one_and_is_reported(project):
