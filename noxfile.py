@@ -37,6 +37,8 @@ def schemas(session):
 def audit(session):
     """Learned profiles against strace, exports against their consumers, and the report in Chromium."""
     _prepare(session)
+    # As users have it. An editable install would put this checkout's path among the report's denials.
+    session.install("--no-deps", "--force-reinstall", ".")
     session.run("python", "tests/slow/audit.py", *session.posargs)
 
 
