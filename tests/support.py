@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import time
 from pathlib import Path
@@ -13,6 +14,7 @@ from jailbind import Binder
 REPOSITORY = Path(__file__).resolve().parent.parent
 SHARED_DATA = REPOSITORY.parent / "shared" / "data"
 JAILBIND = [sys.executable, "-I", "-m", "jailbind"]
+SITE_PACKAGES = sysconfig.get_path("purelib", "venv", {"base": ".venv"})
 
 
 def wait_until(condition, seconds=20):

@@ -9,7 +9,7 @@ import venv
 import zipfile
 
 import pytest
-from support import REPOSITORY
+from support import REPOSITORY, SITE_PACKAGES
 
 from jailbind.cli import main
 from jailbind.policy.load import load_text
@@ -224,8 +224,7 @@ def test_dependencies_are_installed_after_a_pin_and_only_into_the_environment(pr
 
 def test_installing_is_refused_where_jailbind_itself_runs_from_the_environment(project):
     venv.create(project.root / ".venv", symlinks=True)
-    site = f".venv/lib/python3.{sys.version_info.minor}/site-packages"
-    project.write(f"{site}/outer.pth", "\n".join([str(REPOSITORY), *filter(os.path.isabs, sys.path)]))
+    project.write(f"{SITE_PACKAGES}/outer.pth", "\n".join([str(REPOSITORY), *filter(os.path.isabs, sys.path)]))
     python = str(project.root / ".venv/bin/python")
     assert "will be refused" in project.unjailed([python, "-m", "jailbind", "init"]).stderr
     code = "import jailbind; print(jailbind.Binder(approver=lambda _: True).dispatch('install_dependencies').detail)"

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import SITE_PACKAGES
 
 from jailbind import toolchains
 from jailbind.fs.paths import beneath
@@ -227,7 +228,7 @@ def interpreter_that_is_a_secret(project, private):
 
 def path_in_a_pth_file(project, private):
     make_venv(project.root / ".venv", Path(sys.executable))
-    project.write(f".venv/lib/python3.{sys.version_info.minor}/site-packages/x.pth", f"{private}/lib\n")
+    project.write(f"{SITE_PACKAGES}/x.pth", f"{private}/lib\n")
 
 
 def paths_as_versions(project, private):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from support import SITE_PACKAGES
 
 
 def needs(*programs):
@@ -75,11 +76,10 @@ def test_no_option_is_injected_into_an_interpreter(project, profile):
 @pytest.mark.parametrize("record", ["own.pth", "__editable___own_finder.py"])
 def test_a_python_with_no_environment_imports_an_editable_install_from_the_copy(project, record):
     project.unjailed([sys.executable, "-m", "venv", "--without-pip", ".venv"], check=True)
-    site = f".venv/lib/python3.{sys.version_info.minor}/site-packages"
     source = project.write("src/own.py", "print(1)")
-    project.write(f"{site}/own.pth", "import __editable___own_finder")
+    project.write(f"{SITE_PACKAGES}/own.pth", "import __editable___own_finder")
     line = str(source.parent) if record == "own.pth" else f"import sys; sys.path.append({str(source.parent)!r})"
-    project.write(f"{site}/{record}", line)
+    project.write(f"{SITE_PACKAGES}/{record}", line)
     assert project.unjailed([".venv/bin/python", "-I", "-c", "import own"]).stdout == "1\n"
     script = "echo 'print(22)' >src/own.py; echo ${PYTHONPATH-unset}; env -i $VIRTUAL_ENV/bin/python -Ic 'import own'"
     assert output(project.jailed(["sh", "-c", script], 'extends = "python"\nworkspace = "copy"')) == "unset\n22\n"
@@ -88,7 +88,7 @@ def test_a_python_with_no_environment_imports_an_editable_install_from_the_copy(
 def test_a_path_file_that_is_a_link_shows_nothing_of_its_target(project):
     project.unjailed([sys.executable, "-m", "venv", "--without-pip", ".venv"], check=True)
     (project.outside / "notes").write_text(f"{project.root}/src\nhunter2")
-    link = project.root / f".venv/lib/python3.{sys.version_info.minor}/site-packages/own.pth"
+    link = project.root / f"{SITE_PACKAGES}/own.pth"
     link.symlink_to(project.outside / "notes")
     assert "hunter2" in project.unjailed(["cat", link]).stdout
     assert "Permission denied" in project.jailed(["cat", link], 'extends = "python"').stderr

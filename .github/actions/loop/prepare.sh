@@ -15,8 +15,8 @@ mkdir "$folder/bin" "$folder/out" "$folder/base"
 
 # A new name each time, so that a runner that is used again brings no earlier job's changes.
 case "$DRAFT" in
-  true) draft="ci-${folder##*.}" ;;
-  false) draft= ;;
+  true) draft_name="ci-${folder##*.}" ;;
+  false) draft_name= ;;
   *) fail "draft is true or false" ;;
 esac
 
@@ -67,4 +67,4 @@ except JailbindError as error:
 ' "$policy")
 [[ -z "$POLICY_SHA256" || "$digest" == "$POLICY_SHA256" ]] || fail "the policy's digest is $digest, not the pinned one"
 
-printf '%s\n' "folder=$folder" "draft=$draft" "policy=$policy" "policy-sha256=$digest" >> "$GITHUB_OUTPUT"
+printf '%s\n' "folder=$folder" "draft=$draft_name" "policy=$policy" "policy-sha256=$digest" >> "$GITHUB_OUTPUT"
