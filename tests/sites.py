@@ -17,6 +17,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+# pip lists every folder on `sys.path`. `-S` keeps this checkout off it, which is installed as editable and not granted.
+PIP_INSTALL = """PIP_CONFIG_FILE=/dev/null python -S \
+    "$(python -c 'import pip; print(*pip.__path__)')/__pip-runner__.py" install -q --disable-pip-version-check"""
+
 
 class Handler(SimpleHTTPRequestHandler):
     protocol_version = "HTTP/1.1"

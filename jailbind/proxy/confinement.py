@@ -19,7 +19,7 @@ _READABLE = """
     /lib /lib64 /usr/lib /usr/lib64
 """.split()
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
-_MOST_DATA = 1 << 30
+_MOST_GROWTH = 1 << 30
 
 
 def die_with_parent(parent: int) -> None:
@@ -36,13 +36,16 @@ class Confinement:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         self._filesystem, _, self._scopes = landlock.probe()
         self._bpf = bpf
+        # Counted from here, because a free-threaded Python has reserved as much again before it runs any code.
+        with open("/proc/self/statm", "rb") as sizes:
+            self._most_data = int(sizes.read().split()[5]) * resource.getpagesize() + _MOST_GROWTH
 
     def enter(self) -> None:
         """Call it while the process has one thread."""
         libc.checked(libc.libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0))  # Its memory will hold credentials.
         ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
-        if ceiling == resource.RLIM_INFINITY or ceiling > _MOST_DATA:
-            resource.setrlimit(resource.RLIMIT_DATA, (_MOST_DATA, _MOST_DATA))
+        if ceiling == resource.RLIM_INFINITY or ceiling > self._most_data:
+            resource.setrlimit(resource.RLIMIT_DATA, (self._most_data, self._most_data))
         # Made anew each time, because a rule follows its file, and resolv.conf is replaced when the network changes.
         ruleset = landlock.create_ruleset(self._filesystem, 0, self._scopes)
         for path in filter(os.path.exists, _READABLE):

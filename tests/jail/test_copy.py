@@ -2,10 +2,10 @@
 
 import os
 import shutil
-import sys
 import venv
 
 import pytest
+from support import SITE_PACKAGES
 
 from jailbind.errors import PolicyError
 from jailbind.fs import snapshots
@@ -119,11 +119,11 @@ sys.meta_path.append(Finder)
 @pytest.mark.parametrize("style", ["path", "finder"])
 def test_an_editable_install_is_imported_from_the_copy(project, style):
     venv.create(project.root / ".venv", symlinks=True)
-    site = f".venv/lib/python3.{sys.version_info.minor}/site-packages"
     package = project.write("src/own/__init__.py").parent
-    project.write(f"{site}/__editable___own_finder.py", FINDER % str(package))
+    project.write(f"{SITE_PACKAGES}/__editable___own_finder.py", FINDER % str(package))
     project.write(
-        f"{site}/__editable__.own.pth", str(package.parent) if style == "path" else "import __editable___own_finder"
+        f"{SITE_PACKAGES}/__editable__.own.pth",
+        str(package.parent) if style == "path" else "import __editable___own_finder",
     )
     project.write("extra/sitecustomize.py", "print('theirs')")
     code = "import os, own, sys; print(os.path.relpath(own.__file__), sys.prefix)"

@@ -56,7 +56,7 @@ print(r.urlopen("{server.url}/hello", context=ssl.create_default_context(cafile=
 def test_pip(project, serve, scheme):
     server = serve(scheme)
     sites.add_wheel(server)
-    script = f"""PIP_CONFIG_FILE=/dev/null python -m pip install -q --disable-pip-version-check --cert ca.crt \
+    script = f"""{sites.PIP_INSTALL} --cert ca.crt \
         --index-url {server.url} --target ~/lib demo && python ~/lib/demo.py"""
     assert fetch(project, server, ["sh", "-c", script], "python") == "from the wheel\n"
 

@@ -38,8 +38,7 @@ fields = {"Authorization": "Bearer " + os.environ["API_TOKEN"]}
 print(r.urlopen(r.Request("URL/hello", headers=fields)).read().decode())'"""
 NODE = """node -e 'fetch("URL/hello", {headers: {authorization: "Bearer " + process.env.API_TOKEN}})
 .then((reply) => reply.text()).then(console.log)'"""
-PIP = """PIP_CONFIG_FILE=/dev/null python -m pip install -q --disable-pip-version-check --index-url LOGIN \
-    --target ~/lib demo && python ~/lib/demo.py"""
+PIP = f"{sites.PIP_INSTALL} --index-url LOGIN --target ~/lib demo && python ~/lib/demo.py"
 
 
 @pytest.mark.parametrize(
