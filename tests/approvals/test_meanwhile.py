@@ -19,7 +19,7 @@ TESTS = """
     [tools.run_tests]
     id = 22
     profile = "copy"
-    argv = ["sh", "-c", "test -e $0 && ! grep -rq bad $0", "{selector}"]
+    argv = ["sh", "-c", "test -e $0 && ! grep -rqx bad $0", "{selector}"]
     args.selector = { type = "string", default = "." }
 """
 # user::rwx, user:1234:r-x, group::---, mask::r-x, other::---
